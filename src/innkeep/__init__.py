@@ -1,0 +1,1 @@
+"""A self-hosted server for AI agents that serve many users."""

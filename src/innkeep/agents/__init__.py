@@ -1,0 +1,1 @@
+"""Agents, their immutable versions, and the builds that make a version runnable."""

@@ -1,0 +1,1 @@
+"""Long-term memory: admission, extraction, consolidation and search."""

@@ -1,0 +1,1 @@
+"""Models: the shared upstream account and the built-in embedder."""

@@ -1,0 +1,1 @@
+"""Confined places to run agents. This package knows nothing of users or the database."""

@@ -1,0 +1,184 @@
+"""What the rest of the server may ask of a sandbox back end."""
+
+import asyncio
+import ssl
+from collections.abc import AsyncIterable, AsyncIterator, Callable, Mapping, Sequence
+from contextlib import AbstractAsyncContextManager
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Literal, Protocol
+
+import aiohttp
+
+# What every sandbox looks like from inside.
+HOME = "/home/session"
+FILES = "/files"
+STATE = "/var/lib/agentserver"
+CODE = "/app"
+DEPENDENCIES = "/venv"
+AGENT_PORT = 8088
+
+LogStream = Literal["stdout", "stderr", "status"]
+Log = Callable[[LogStream, str], None]
+
+
+class SandboxError(Exception):
+    """A sandbox could not be made. The message names the cause and the cure."""
+
+
+@dataclass(frozen=True)
+class Limits:
+    cpus: float
+    memory_bytes: int
+    processes: int
+    disk_bytes: int
+
+
+@dataclass(frozen=True)
+class Program:
+    """One agent version, built. Nothing in it belongs to a session, so its sandboxes may share it."""
+
+    id: str
+    folder: Path
+    """Holds `app/` (seen at CODE) and `venv/` (at DEPENDENCIES). A back end may keep what it derives beside them."""
+    python: Path
+    """The installation prefix of the interpreter that `venv/` was made from, seen at the same path."""
+    command: Sequence[str]
+    environment: Mapping[str, str]
+    limits: Limits
+    egress_hosts: Sequence[str] = ()
+    mounts: Mapping[str, Path] = field(default_factory=dict)
+    """Further read-only files and folders, by their path inside."""
+
+
+@dataclass(frozen=True)
+class Endpoint:
+    """A port on the sandbox's own loopback that the server answers."""
+
+    port: int
+    protocol: Callable[[], asyncio.Protocol]
+    tls: ssl.SSLContext | None = None
+
+
+@dataclass(frozen=True)
+class Launch:
+    """One start of one session."""
+
+    program: Program
+    volume: str
+    environment: Mapping[str, str]
+    endpoints: Sequence[Endpoint]
+    log: Log
+    """Called on the event loop, a line at a time."""
+
+
+@dataclass(frozen=True)
+class StartMode:
+    kind: Literal["fork", "cold"]
+    reason: str = ""
+    """Why sessions start cold."""
+
+
+@dataclass(frozen=True)
+class Finding:
+    """One line of `innkeep doctor`."""
+
+    topic: str
+    level: Literal["ok", "degraded", "broken"]
+    detail: str
+
+
+@dataclass(frozen=True)
+class Entry:
+    name: str
+    size: int
+    is_directory: bool
+    modified_time: int
+
+
+@dataclass(frozen=True)
+class Download:
+    size: int
+    chunks: AsyncIterator[bytes]
+
+
+class Files(Protocol):
+    """A folder that untrusted code also writes to. No path or link leads out of it; failures are Refusals."""
+
+    async def list(self, path: str) -> Sequence[Entry]:
+        """One level, sorted by name. The root, "", always exists."""
+
+    def read(self, path: str) -> AbstractAsyncContextManager[Download]: ...
+
+    async def write(self, path: str, chunks: AsyncIterable[bytes]) -> int:
+        """Make missing parents and replace the file in one step. If `chunks` raises, nothing changes."""
+
+    async def delete(self, path: str, *, recursive: bool) -> None: ...
+
+
+class Volume(Protocol):
+    """What a session keeps between sandboxes. It is made on first use."""
+
+    @property
+    def home(self) -> Files:
+        """Seen at HOME and at FILES."""
+
+    @property
+    def state(self) -> Files:
+        """Seen at STATE."""
+
+    async def used_bytes(self) -> int: ...
+
+    async def destroy(self) -> None:
+        """Remove everything. Repeating it is harmless."""
+
+
+class Sandbox(Protocol):
+    @property
+    def http(self) -> aiohttp.ClientSession:
+        """A client for the agent's port: no cookies, no time limit, no decompression, and paths for URLs."""
+
+    async def wait(self) -> str:
+        """Return, once every process has gone and its output is logged, why: "exited with status 1"."""
+
+    async def stop(self, grace_seconds: float) -> None:
+        """Send SIGTERM, kill what is left after the grace, and free everything. Endpoints answer until the end."""
+
+
+class Backend(Protocol):
+    def volume(self, name: str) -> Volume: ...
+
+    async def volumes(self) -> Sequence[str]:
+        """The names of all volumes that exist."""
+
+    async def prepare(self, trial: Launch) -> StartMode:
+        """Do, once per program, what makes its starts fast. `trial` is a throwaway session that may be run."""
+
+    async def start(self, launch: Launch) -> Sandbox:
+        """Return once the agent's command runs, confined. It may not be listening yet."""
+
+    async def release(self, program_id: str) -> None:
+        """Free what is held for a program that has no sandbox running. A later start still works."""
+
+    async def diagnose(self) -> Sequence[Finding]:
+        """What this host can do. With a "broken" finding, no sandbox can start."""
+
+    async def close(self) -> None: ...
+
+
+@dataclass(frozen=True)
+class Job:
+    """A command that a build runs: confined like a session, but with the host's network, to reach package indexes."""
+
+    command: Sequence[str]
+    environment: Mapping[str, str]
+    read_only: Mapping[str, Path]
+    writable: Mapping[str, Path]
+    workdir: str
+    timeout_seconds: float
+    log: Log
+
+
+class JobRunner(Protocol):
+    async def run(self, job: Job) -> int:
+        """The exit status. Cancelling or timing out (TimeoutError) kills the job."""
