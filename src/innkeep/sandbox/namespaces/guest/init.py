@@ -1,0 +1,70 @@
+"""A sandbox's first process. When it ends, the kernel kills all the others."""
+
+import os
+import resource
+import select
+import signal
+import socket
+from typing import Any, NoReturn
+
+from . import kernel, messages
+
+
+def await_order(channel: socket.socket) -> tuple[Any, list[int]]:
+    """Greet the server, which learns our process id from the kernel and inspects us before it answers."""
+    try:
+        channel.send(b"hello")
+        return messages.receive(channel)
+    except (EOFError, OSError):
+        os._exit(0)
+
+
+def fork_agent(channel: socket.socket, order: Any, stdout: int, stderr: int) -> None:
+    """Return in the agent's process. This one stays behind to watch over it."""
+    os.dup2(stdout, 1)
+    os.dup2(stderr, 2)
+    os.close(stdout)
+    os.close(stderr)
+    for name, value in order["rlimits"].items():
+        _, ceiling = resource.getrlimit(getattr(resource, name))
+        limit = value if ceiling == resource.RLIM_INFINITY else min(value, ceiling)
+        resource.setrlimit(getattr(resource, name), (limit, limit))
+    kernel.set_inspectable(False)
+    watched = {signal.SIGTERM, signal.SIGCHLD}
+    signal.pthread_sigmask(signal.SIG_BLOCK, watched)
+    if agent := os.fork():
+        _supervise(channel, agent, watched)
+    channel.close()
+    os.setsid()
+    kernel.set_inspectable(True)
+    signal.pthread_sigmask(signal.SIG_UNBLOCK, watched)
+
+
+def _supervise(channel: socket.socket, agent: int, watched: set[signal.Signals]) -> NoReturn:
+    """Pass SIGTERM on, reap orphans, and end with the agent or with the server."""
+    try:
+        signals, signals_in = os.pipe2(os.O_NONBLOCK)
+        signal.set_wakeup_fd(signals_in, warn_on_full_buffer=False)
+        signal.signal(signal.SIGINT, signal.SIG_IGN)
+        signal.signal(signal.SIGCHLD, lambda *_: None)
+        signal.signal(signal.SIGTERM, lambda *_: os.kill(agent, signal.SIGTERM))
+        signal.pthread_sigmask(signal.SIG_UNBLOCK, watched)
+        channel.send(b"running")
+        while channel.fileno() not in select.select([channel.fileno(), signals], [], [])[0]:
+            os.read(signals, 1024)
+            while (ended := os.waitpid(-1, os.WNOHANG))[0]:
+                if ended[0] == agent:
+                    channel.send(b"%d" % os.waitstatus_to_exitcode(ended[1]))
+                    os._exit(0)
+    finally:
+        os._exit(1)
+
+
+def execute(command: list[str], environment: dict[str, str]) -> NoReturn:
+    for ignored_by_python in (signal.SIGPIPE, signal.SIGXFSZ):
+        signal.signal(ignored_by_python, signal.SIG_DFL)
+    try:
+        os.execvpe(command[0], command, environment)
+    except (OSError, ValueError) as error:
+        os.write(2, f"Cannot run {command[0]!r}: {error}. Check the version's entry point.\n".encode())
+        os._exit(127)
