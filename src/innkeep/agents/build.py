@@ -75,14 +75,20 @@ class Builder:
             await steps.compile_app()
 
     async def _install(self, steps: "_Steps", requirements: str) -> None:
-        # Resolving first makes reuse exact: a new release of an unpinned package gives a new key.
-        pins = await steps.resolve(requirements)
+        # Keyed on what the requirements resolve to, so a new release of an unpinned package is not missed.
+        wanted = (steps.app / requirements).read_bytes()
+        question = _digest(steps.runtime, wanted, self._indexes.state())
+        stands_alone = _stands_alone(steps.app, wanted)
+        recent = self._environments.recent_pins(question) if stands_alone else None
+        pins = recent or await steps.resolve(requirements)
         if not all(self._is_published(pin) for pin in pins):
             await steps.install(requirements)
             return
-        key = hashlib.sha256(repr((steps.runtime, pins)).encode()).hexdigest()
+        key = _digest(steps.runtime, wanted, pins)
         if await self._environments.provide(key, steps.venv, lambda: steps.install(requirements)):
             steps.log("status", f"Reused {sum('==' in pin for pin in pins)} packages from an earlier build")
+        if stands_alone and not recent:
+            self._environments.remember_pins(question, pins)
 
     def _is_published(self, pin: str) -> bool:
         """Whether the line means the same files in every build. A path or URL may hold anything."""
@@ -188,9 +194,19 @@ class _Steps:
             raise BuildFailed(str(error)) from error
 
 
+def _digest(*parts: object) -> str:
+    return hashlib.sha256(repr(parts).encode()).hexdigest()
+
+
+def _stands_alone(app: Path, requirements: bytes) -> bool:
+    """Whether no other file has a say: there is no option such as -r, and no configuration."""
+    configured = any(path.suffix.lower() == ".toml" for path in app.iterdir())
+    return not configured and not re.search(rb"(?m)^[^\w\n#]*-", requirements)
+
+
 def _find_requirements(app: Path) -> str | None:
     for wanted in ("requirements.txt", "pyproject.toml"):
-        found = sorted(path.name for path in app.iterdir() if path.name.lower() == wanted)
+        found = sorted(path.name for path in app.iterdir() if path.name.lower() == wanted and path.is_file())
         if len(found) > 1:
             raise BuildFailed(f"The zip has both {found[0]} and {found[1]}. Keep one of them.")
         if found:

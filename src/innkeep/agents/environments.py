@@ -8,6 +8,7 @@ import asyncio
 import fcntl
 import os
 import shutil
+import tempfile
 import time
 from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import asynccontextmanager, suppress
@@ -16,6 +17,7 @@ from pathlib import Path
 from innkeep.agents.trees import in_thread, link_tree
 
 KEEP_UNUSED_SECONDS = 14 * 24 * 3600
+TRUST_PINS_SECONDS = 600  # as long as PyPI lets a client keep its list of releases
 _LOCK_POLL_SECONDS = 0.1
 
 
@@ -37,13 +39,29 @@ class Environments:
         await in_thread(self._remove_unused)
         return False
 
+    def recent_pins(self, question: str) -> list[str] | None:
+        path = self._folder / f"{question}.pins"
+        with suppress(FileNotFoundError):
+            if _age(path) < TRUST_PINS_SECONDS:
+                return path.read_text().splitlines()
+        return None
+
+    def remember_pins(self, question: str, pins: list[str]) -> None:
+        with tempfile.NamedTemporaryFile("w", dir=self._folder, suffix=".pins", delete=False) as file:
+            file.write("\n".join(pins))
+        Path(file.name).replace(self._folder / f"{question}.pins")
+
     def _remove_unused(self) -> None:
+        for pins in self._folder.glob("*.pins"):
+            with suppress(FileNotFoundError):
+                if _age(pins) > KEEP_UNUSED_SECONDS:
+                    pins.unlink()
         for lock in self._folder.glob("*.lock"):
             entry = lock.with_suffix("")
             with suppress(OSError), lock.open("a") as held:
                 fcntl.flock(held, fcntl.LOCK_EX | fcntl.LOCK_NB)
                 shutil.rmtree(_partial(entry), ignore_errors=True)
-                if time.time() - entry.stat().st_mtime > KEEP_UNUSED_SECONDS:
+                if _age(entry) > KEEP_UNUSED_SECONDS:
                     shutil.rmtree(entry.rename(_partial(entry)))
 
 
@@ -51,6 +69,10 @@ def _keep(venv: Path, entry: Path) -> None:
     shutil.rmtree(_partial(entry), ignore_errors=True)
     link_tree(venv, _partial(entry))
     os.utime(_partial(entry).rename(entry))
+
+
+def _age(path: Path) -> float:
+    return time.time() - path.stat().st_mtime
 
 
 def _partial(entry: Path) -> Path:

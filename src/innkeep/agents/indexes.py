@@ -42,6 +42,10 @@ class Indexes:
         paths = (unquote(location.removeprefix("file://")) for location in self._locations)
         return {path: Path(path) for path in paths if path.startswith("/") and os.access(path, os.R_OK)}
 
+    def state(self) -> object:
+        """Changes when the settings do, or when a wheelhouse gains a file."""
+        return sorted(self.environment.items()), [folder.stat().st_mtime_ns for folder in self.folders().values()]
+
     def names(self, location: str) -> bool:
         return location in self._locations
 
