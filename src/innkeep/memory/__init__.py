@@ -1,1 +1,1 @@
-"""Long-term memory: admission, extraction, consolidation and search."""
+"""Long-term memory: what is admitted, how it is extracted and consolidated, and how it is found and forgotten."""
