@@ -1,0 +1,7 @@
+"""Tables, migrations and transactions."""
+
+from sqlalchemy import Connection
+
+from innkeep.db.database import Database
+
+__all__ = ["Connection", "Database"]

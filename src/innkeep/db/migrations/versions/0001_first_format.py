@@ -1,0 +1,271 @@
+"""The first format."""
+
+import sqlalchemy as sa
+from alembic import op
+
+revision = "0001"
+down_revision = None
+
+
+def upgrade() -> None:
+    op.create_table(
+        "agents",
+        sa.Column("seq", sa.BigInteger().with_variant(sa.Integer(), "sqlite"), nullable=False),
+        sa.Column("id", sa.Text(), nullable=False),
+        sa.Column("name", sa.Text(), nullable=False),
+        sa.Column("enabled", sa.Boolean(), nullable=False),
+        sa.Column("versions_issued", sa.Integer(), nullable=False),
+        sa.Column("settings", sa.JSON(none_as_null=True), nullable=False),
+        sa.Column("created_at", sa.Double(), nullable=False),
+        sa.PrimaryKeyConstraint("seq", name=op.f("pk_agents")),
+        sa.UniqueConstraint("id", name=op.f("uq_agents_id")),
+        sa.UniqueConstraint("name", name=op.f("uq_agents_name")),
+    )
+    op.create_table(
+        "callers",
+        sa.Column("id", sa.Text(), nullable=False),
+        sa.Column("name", sa.Text(), nullable=False),
+        sa.Column("created_at", sa.Double(), nullable=False),
+        sa.PrimaryKeyConstraint("id", name=op.f("pk_callers")),
+        sa.UniqueConstraint("name", name=op.f("uq_callers_name")),
+    )
+    op.create_table(
+        "discarded_sessions",
+        sa.Column("key", sa.Text(), nullable=False),
+        sa.PrimaryKeyConstraint("key", name=op.f("pk_discarded_sessions")),
+    )
+    op.create_table(
+        "installation",
+        sa.Column("name", sa.Text(), nullable=False),
+        sa.Column("value", sa.Text(), nullable=False),
+        sa.PrimaryKeyConstraint("name", name=op.f("pk_installation")),
+    )
+    op.create_table(
+        "api_keys",
+        sa.Column("id", sa.Text(), nullable=False),
+        sa.Column("caller_id", sa.Text(), nullable=False),
+        sa.Column("digest", sa.Text(), nullable=False),
+        sa.Column("roles", sa.Text(), nullable=False),
+        sa.Column("created_at", sa.Double(), nullable=False),
+        sa.Column("revoked_at", sa.Double(), nullable=True),
+        sa.ForeignKeyConstraint(["caller_id"], ["callers.id"], name=op.f("fk_api_keys_caller_id"), ondelete="CASCADE"),
+        sa.PrimaryKeyConstraint("id", name=op.f("pk_api_keys")),
+        sa.UniqueConstraint("digest", name=op.f("uq_api_keys_digest")),
+    )
+    op.create_table(
+        "subjects",
+        sa.Column("id", sa.Text(), nullable=False),
+        sa.Column("caller_id", sa.Text(), nullable=False),
+        sa.Column("user_name", sa.Text(), nullable=False),
+        sa.Column("created_at", sa.Double(), nullable=False),
+        sa.ForeignKeyConstraint(["caller_id"], ["callers.id"], name=op.f("fk_subjects_caller_id"), ondelete="CASCADE"),
+        sa.PrimaryKeyConstraint("id", name=op.f("pk_subjects")),
+        sa.UniqueConstraint("caller_id", "user_name", name=op.f("uq_subjects_caller_id_user_name")),
+    )
+    op.create_table(
+        "versions",
+        sa.Column("seq", sa.BigInteger().with_variant(sa.Integer(), "sqlite"), nullable=False),
+        sa.Column("id", sa.Text(), nullable=False),
+        sa.Column("agent_id", sa.Text(), nullable=False),
+        sa.Column("agent_name", sa.Text(), nullable=False),
+        sa.Column("number", sa.Text(), nullable=False),
+        sa.Column("status", sa.Text(), nullable=False),
+        sa.Column("draft", sa.Boolean(), nullable=False),
+        sa.Column("definition", sa.JSON(none_as_null=True), nullable=False),
+        sa.Column("metadata", sa.JSON(none_as_null=True), nullable=False),
+        sa.Column("description", sa.Text(), nullable=True),
+        sa.Column("error", sa.JSON(none_as_null=True), nullable=True),
+        sa.Column("start_mode", sa.JSON(none_as_null=True), nullable=True),
+        sa.Column("created_at", sa.Double(), nullable=False),
+        sa.ForeignKeyConstraint(["agent_id"], ["agents.id"], name=op.f("fk_versions_agent_id"), ondelete="CASCADE"),
+        sa.PrimaryKeyConstraint("seq", name=op.f("pk_versions")),
+        sa.UniqueConstraint("agent_id", "number", name=op.f("uq_versions_agent_id_number")),
+        sa.UniqueConstraint("id", name=op.f("uq_versions_id")),
+    )
+    op.create_table(
+        "conversations",
+        sa.Column("seq", sa.BigInteger().with_variant(sa.Integer(), "sqlite"), nullable=False),
+        sa.Column("id", sa.Text(), nullable=False),
+        sa.Column("owner_id", sa.Text(), nullable=False),
+        sa.Column("caller_id", sa.Text(), nullable=False),
+        sa.Column("unclaimed", sa.Boolean(), nullable=False),
+        sa.Column("metadata", sa.JSON(none_as_null=True), nullable=False),
+        sa.Column("created_at", sa.Double(), nullable=False),
+        sa.Column("used_at", sa.Double(), nullable=False),
+        sa.ForeignKeyConstraint(
+            ["owner_id"], ["subjects.id"], name=op.f("fk_conversations_owner_id"), ondelete="CASCADE"
+        ),
+        sa.PrimaryKeyConstraint("seq", name=op.f("pk_conversations")),
+        sa.UniqueConstraint("id", name=op.f("uq_conversations_id")),
+    )
+    op.create_index(op.f("ix_conversations_owner_id"), "conversations", ["owner_id"], unique=False)
+    op.create_index(op.f("ix_conversations_used_at"), "conversations", ["used_at"], unique=False)
+    op.create_table(
+        "sessions",
+        sa.Column("seq", sa.BigInteger().with_variant(sa.Integer(), "sqlite"), nullable=False),
+        sa.Column("key", sa.Text(), nullable=False),
+        sa.Column("id", sa.Text(), nullable=False),
+        sa.Column("agent_name", sa.Text(), nullable=False),
+        sa.Column("version_id", sa.Text(), nullable=False),
+        sa.Column("owner_id", sa.Text(), nullable=False),
+        sa.Column("version_number", sa.Text(), nullable=False),
+        sa.Column("caller_id", sa.Text(), nullable=False),
+        sa.Column("access", sa.Text(), nullable=False),
+        sa.Column("failed", sa.Boolean(), nullable=False),
+        sa.Column("created_at", sa.Double(), nullable=False),
+        sa.Column("used_at", sa.Double(), nullable=False),
+        sa.Column("stopped_at", sa.Double(), nullable=True),
+        sa.ForeignKeyConstraint(["owner_id"], ["subjects.id"], name=op.f("fk_sessions_owner_id")),
+        sa.ForeignKeyConstraint(["version_id"], ["versions.id"], name=op.f("fk_sessions_version_id")),
+        sa.PrimaryKeyConstraint("seq", name=op.f("pk_sessions")),
+        sa.UniqueConstraint("agent_name", "id", name=op.f("uq_sessions_agent_name_id")),
+        sa.UniqueConstraint("key", name=op.f("uq_sessions_key")),
+    )
+    op.create_index(op.f("ix_sessions_agent_name_seq"), "sessions", ["agent_name", "seq"], unique=False)
+    op.create_index(
+        op.f("ix_sessions_owner_id_agent_name_seq"), "sessions", ["owner_id", "agent_name", "seq"], unique=False
+    )
+    op.create_index(op.f("ix_sessions_stopped_at"), "sessions", ["stopped_at"], unique=False)
+    op.create_index(op.f("ix_sessions_used_at"), "sessions", ["used_at"], unique=False)
+    op.create_index(op.f("ix_sessions_version_id"), "sessions", ["version_id"], unique=False)
+    op.create_table(
+        "state_stores",
+        sa.Column("id", sa.Text(), nullable=False),
+        sa.Column("agent_id", sa.Text(), nullable=False),
+        sa.Column("subject_id", sa.Text(), nullable=True),
+        sa.Column("name", sa.Text(), nullable=False),
+        sa.Column("user_isolation", sa.Boolean(), nullable=False),
+        sa.Column("item_ttl_seconds", sa.BigInteger(), nullable=False),
+        sa.Column("description", sa.JSON(none_as_null=True), nullable=True),
+        sa.Column("tags", sa.JSON(none_as_null=True), nullable=False),
+        sa.Column("created_at", sa.Double(), nullable=False),
+        sa.Column("updated_at", sa.Double(), nullable=False),
+        sa.ForeignKeyConstraint(["agent_id"], ["agents.id"], name=op.f("fk_state_stores_agent_id"), ondelete="CASCADE"),
+        sa.ForeignKeyConstraint(
+            ["subject_id"], ["subjects.id"], name=op.f("fk_state_stores_subject_id"), ondelete="CASCADE"
+        ),
+        sa.PrimaryKeyConstraint("id", name=op.f("pk_state_stores")),
+        sa.UniqueConstraint("agent_id", "subject_id", "name", name=op.f("uq_state_stores_agent_id_subject_id_name")),
+    )
+    op.create_index(op.f("ix_state_stores_subject_id"), "state_stores", ["subject_id"], unique=False)
+    op.create_table(
+        "upstream_ids",
+        sa.Column("subject_id", sa.Text(), nullable=False),
+        sa.Column("id", sa.Text(), nullable=False),
+        sa.ForeignKeyConstraint(
+            ["subject_id"], ["subjects.id"], name=op.f("fk_upstream_ids_subject_id"), ondelete="CASCADE"
+        ),
+        sa.PrimaryKeyConstraint("subject_id", "id", name=op.f("pk_upstream_ids")),
+    )
+    op.create_table(
+        "bindings",
+        sa.Column("conversation_id", sa.Text(), nullable=False),
+        sa.Column("agent_name", sa.Text(), nullable=False),
+        sa.Column("session_id", sa.Text(), nullable=False),
+        sa.Column("session_key", sa.Text(), nullable=True),
+        sa.ForeignKeyConstraint(
+            ["conversation_id"], ["conversations.id"], name=op.f("fk_bindings_conversation_id"), ondelete="CASCADE"
+        ),
+        sa.ForeignKeyConstraint(
+            ["session_key"], ["sessions.key"], name=op.f("fk_bindings_session_key"), ondelete="SET NULL"
+        ),
+        sa.PrimaryKeyConstraint("conversation_id", "agent_name", name=op.f("pk_bindings")),
+    )
+    op.create_index(op.f("ix_bindings_session_key"), "bindings", ["session_key"], unique=False)
+    op.create_table(
+        "invocations",
+        sa.Column("id", sa.Text(), nullable=False),
+        sa.Column("subject_id", sa.Text(), nullable=False),
+        sa.Column("session_key", sa.Text(), nullable=False),
+        sa.ForeignKeyConstraint(
+            ["session_key"], ["sessions.key"], name=op.f("fk_invocations_session_key"), ondelete="CASCADE"
+        ),
+        sa.ForeignKeyConstraint(
+            ["subject_id"], ["subjects.id"], name=op.f("fk_invocations_subject_id"), ondelete="CASCADE"
+        ),
+        sa.PrimaryKeyConstraint("id", name=op.f("pk_invocations")),
+    )
+    op.create_index(op.f("ix_invocations_session_key"), "invocations", ["session_key"], unique=False)
+    op.create_index(op.f("ix_invocations_subject_id"), "invocations", ["subject_id"], unique=False)
+    op.create_table(
+        "responses",
+        sa.Column("seq", sa.BigInteger().with_variant(sa.Integer(), "sqlite"), nullable=False),
+        sa.Column("id", sa.Text(), nullable=False),
+        sa.Column("subject_id", sa.Text(), nullable=False),
+        sa.Column("agent_name", sa.Text(), nullable=False),
+        sa.Column("session_key", sa.Text(), nullable=True),
+        sa.Column("conversation_id", sa.Text(), nullable=True),
+        sa.Column("conversation_seen", sa.BigInteger(), nullable=False),
+        sa.Column("previous_id", sa.Text(), nullable=True),
+        sa.Column("unfinished", sa.Boolean(), nullable=False),
+        sa.Column("reserved", sa.Boolean(), nullable=False),
+        sa.Column("call_id", sa.Text(), nullable=True),
+        sa.Column("recoveries", sa.Integer(), nullable=False),
+        sa.Column("body", sa.JSON(none_as_null=True), nullable=False),
+        sa.Column("created_at", sa.Double(), nullable=False),
+        sa.ForeignKeyConstraint(
+            ["conversation_id"], ["conversations.id"], name=op.f("fk_responses_conversation_id"), ondelete="CASCADE"
+        ),
+        sa.ForeignKeyConstraint(
+            ["session_key"], ["sessions.key"], name=op.f("fk_responses_session_key"), ondelete="SET NULL"
+        ),
+        sa.ForeignKeyConstraint(
+            ["subject_id"], ["subjects.id"], name=op.f("fk_responses_subject_id"), ondelete="CASCADE"
+        ),
+        sa.PrimaryKeyConstraint("seq", name=op.f("pk_responses")),
+        sa.UniqueConstraint("id", name=op.f("uq_responses_id")),
+    )
+    op.create_index(
+        op.f("ix_responses_conversation_id_created_at"), "responses", ["conversation_id", "created_at"], unique=False
+    )
+    op.create_index(op.f("ix_responses_session_key"), "responses", ["session_key"], unique=False)
+    op.create_index(op.f("ix_responses_subject_id"), "responses", ["subject_id"], unique=False)
+    op.create_index(op.f("ix_responses_unfinished"), "responses", ["unfinished"], unique=False)
+    op.create_table(
+        "state_items",
+        sa.Column("seq", sa.BigInteger().with_variant(sa.Integer(), "sqlite"), nullable=False),
+        sa.Column("id", sa.Text(), nullable=False),
+        sa.Column("store_id", sa.Text(), nullable=False),
+        sa.Column("key", sa.Text(), nullable=False),
+        sa.Column("value", sa.JSON(none_as_null=True), nullable=False),
+        sa.Column("tags", sa.JSON(none_as_null=True), nullable=False),
+        sa.Column("etag", sa.Text(), nullable=False),
+        sa.Column("created_at", sa.Double(), nullable=False),
+        sa.Column("updated_at", sa.Double(), nullable=False),
+        sa.Column("expires_at", sa.Double(), nullable=True),
+        sa.ForeignKeyConstraint(
+            ["store_id"], ["state_stores.id"], name=op.f("fk_state_items_store_id"), ondelete="CASCADE"
+        ),
+        sa.PrimaryKeyConstraint("seq", name=op.f("pk_state_items")),
+        sa.UniqueConstraint("store_id", "key", name=op.f("uq_state_items_store_id_key")),
+    )
+    op.create_index(op.f("ix_state_items_expires_at"), "state_items", ["expires_at"], unique=False)
+    op.create_index(op.f("ix_state_items_store_id_id"), "state_items", ["store_id", "id"], unique=False)
+    op.create_index(op.f("ix_state_items_store_id_seq"), "state_items", ["store_id", "seq"], unique=False)
+    op.create_table(
+        "items",
+        sa.Column("seq", sa.BigInteger().with_variant(sa.Integer(), "sqlite"), nullable=False),
+        sa.Column("id", sa.Text(), nullable=False),
+        sa.Column("subject_id", sa.Text(), nullable=False),
+        sa.Column("agent_name", sa.Text(), nullable=True),
+        sa.Column("response_id", sa.Text(), nullable=True),
+        sa.Column("conversation_id", sa.Text(), nullable=True),
+        sa.Column("is_output", sa.Boolean(), nullable=False),
+        sa.Column("body", sa.JSON(none_as_null=True), nullable=False),
+        sa.ForeignKeyConstraint(
+            ["conversation_id"], ["conversations.id"], name=op.f("fk_items_conversation_id"), ondelete="CASCADE"
+        ),
+        sa.ForeignKeyConstraint(
+            ["response_id"], ["responses.id"], name=op.f("fk_items_response_id"), ondelete="CASCADE"
+        ),
+        sa.ForeignKeyConstraint(["subject_id"], ["subjects.id"], name=op.f("fk_items_subject_id"), ondelete="CASCADE"),
+        sa.PrimaryKeyConstraint("seq", name=op.f("pk_items")),
+        sqlite_autoincrement=True,
+    )
+    op.create_index(
+        op.f("ix_items_conversation_id_agent_name"), "items", ["conversation_id", "agent_name"], unique=False
+    )
+    op.create_index(op.f("ix_items_conversation_id_seq"), "items", ["conversation_id", "seq"], unique=False)
+    op.create_index(op.f("ix_items_id_subject_id"), "items", ["id", "subject_id"], unique=False)
+    op.create_index(op.f("ix_items_response_id"), "items", ["response_id"], unique=False)
+    op.create_index(op.f("ix_items_subject_id"), "items", ["subject_id"], unique=False)

@@ -1,0 +1,32 @@
+from sqlalchemy import Table, UniqueConstraint
+
+from innkeep.db.tables.columns import Time, belongs_to, metadata, optional, required
+
+callers = Table(
+    "callers",
+    metadata,
+    required("id", primary_key=True),
+    required("name", unique=True),
+    required("created_at", Time),
+)
+
+api_keys = Table(
+    "api_keys",
+    metadata,
+    required("id", primary_key=True),
+    belongs_to("caller_id", "callers.id"),
+    required("digest", unique=True),
+    required("roles"),
+    required("created_at", Time),
+    optional("revoked_at", Time),
+)
+
+subjects = Table(
+    "subjects",
+    metadata,
+    required("id", primary_key=True),
+    belongs_to("caller_id", "callers.id"),
+    required("user_name"),  # empty for the caller itself
+    required("created_at", Time),
+    UniqueConstraint("caller_id", "user_name"),
+)

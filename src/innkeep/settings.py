@@ -1,0 +1,76 @@
+"""Everything an operator can set. Each field is a flag of `innkeep serve` and an INNKEEP_* variable."""
+
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Literal
+
+DEFAULT_DATA = Path(".innkeep")
+PROJECT_PATH = "/api/projects/default"
+MEBIBYTE = 1 << 20
+DAY = 86_400
+
+
+@dataclass(frozen=True, kw_only=True)
+class Settings:
+    data: Path = DEFAULT_DATA
+    """The folder that holds everything the server stores."""
+    host: str = "127.0.0.1"
+    """The address to listen on."""
+    port: int = 8443
+    """The port to listen on; 0 picks a free one."""
+    hostname: tuple[str, ...] = ()
+    """Names that clients use for this server, besides localhost. The generated certificate covers them."""
+    tls_certificate: Path | None = None
+    """A PEM certificate chain to serve in place of the generated one."""
+    tls_key: Path | None = None
+    """The private key of that certificate."""
+
+    model_url: str | None = None
+    """The base URL of an OpenAI-compatible upstream, such as http://localhost:11434/v1."""
+    model_key: str | None = field(default=None, repr=False)
+    """The upstream's key. Set it as INNKEEP_MODEL_KEY, since other users can read a command line."""
+    model_timeout: float = 300
+    """Seconds for which the upstream may stay silent."""
+
+    build_cache: Path | None = None
+    """A folder for downloaded packages, which servers may share. Unset: inside the data folder."""
+    session_start: Literal["fork", "cold"] = "fork"
+    """Fork sessions from a template where that is safe, or always start a new process."""
+    start_timeout: float = 120
+    """Seconds within which an agent must report that it is ready."""
+    turn_timeout: float = 3600
+    """Seconds that a foreground turn may take."""
+    background_timeout: float = DAY
+    """Seconds that a background turn may take."""
+    session_processes: int = 256
+    """Processes and threads in one sandbox."""
+    session_disk_mb: int = 2048
+    """Mebibytes of files in one session."""
+    session_log_mb: int = 8
+    """Mebibytes of log kept for one session; older lines go first."""
+    upload_mb: int = 50
+    """Mebibytes in one uploaded file."""
+    egress_private_hosts: tuple[str, ...] = ()
+    """Hosts in a version's egress_hosts that may resolve to loopback, private or link-local addresses."""
+
+    session_retention_days: float = 30
+    """Days after its last use that a session and its files are deleted."""
+    history_retention_days: float | None = None
+    """Days after its last use that a conversation, or a response outside one, is deleted. Unset: never."""
+    sweep_interval: float = 60
+    """Seconds between passes that delete what has expired."""
+    drain_timeout: int = 20
+    """Seconds that running requests get to finish after SIGTERM."""
+    log_level: Literal["debug", "info", "warning", "error"] = "info"
+    """How much the server logs."""
+
+    def __post_init__(self) -> None:
+        for name, value in vars(self).items():
+            if type(value) in (int, float) and name != "port" and not value > 0:
+                raise ValueError(f"--{name.replace('_', '-')} must be above 0, not {value}.")
+        if not 0 <= self.port <= 65_535:
+            raise ValueError(f"--port must be from 0 to 65535, not {self.port}.")
+        if (self.tls_certificate is None) != (self.tls_key is None):
+            raise ValueError("--tls-certificate and --tls-key go together: give both, or neither.")
+        if self.model_url and not self.model_url.startswith(("http://", "https://")):
+            raise ValueError("--model-url must start with http:// or https://.")
