@@ -1,0 +1,40 @@
+"""An authenticated request's standing: the questions that ownership rules ask of it."""
+
+from dataclasses import dataclass
+
+from innkeep.errors import Forbidden, Invalid
+from innkeep.identity.callers import Caller, Role
+from innkeep.identity.subjects import USER_HEADER, Subject
+
+
+@dataclass(frozen=True)
+class Actor:
+    caller: Caller
+    subject: Subject
+
+    @property
+    def oversees(self) -> bool:
+        """An admin sees everything, except while acting for an end user, who must not inherit that."""
+        return self.subject.user is None and self.caller.may(Role.ADMIN)
+
+    @property
+    def is_service(self) -> bool:
+        """A delegating caller that names no user. It prepares and clears away things for its users."""
+        return self.subject.user is None and self.caller.may(Role.DELEGATE)
+
+    def require_admin(self) -> None:
+        if not self.caller.may(Role.ADMIN):
+            raise Forbidden(
+                f"This needs the admin role. `innkeep keys create {self.caller.name} --role admin` gives it."
+            )
+        if not self.oversees:
+            raise Forbidden(f"This is an admin's call, and cannot be made for an end user. Leave out {USER_HEADER}.")
+
+    def require_user(self) -> None:
+        """Refuse to fall back to the service's own identity, which would pool all of its users."""
+        if self.subject.user is None and not self.caller.may(Role.INVOKE):
+            raise Invalid(
+                f"This caller acts only for end users: send {USER_HEADER}. To act as itself it needs the invoke role.",
+                code="user_identity_required",
+                param=USER_HEADER,
+            )
