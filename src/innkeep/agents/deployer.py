@@ -1,0 +1,147 @@
+"""Takes a code zip to an active version."""
+
+import asyncio
+import hashlib
+import logging
+import os
+import shutil
+from collections import deque
+from collections.abc import Awaitable, Callable
+from pathlib import Path
+from typing import BinaryIO
+
+from innkeep.agents import registry, versions
+from innkeep.agents.archive import check_archive
+from innkeep.agents.artifacts import Artifacts
+from innkeep.agents.build import Builder, BuildFailed
+from innkeep.agents.definition import VersionRequest, check_agent_name
+from innkeep.agents.runtimes import find_runtime
+from innkeep.agents.versions import Version
+from innkeep.db import Connection, Database
+from innkeep.errors import Invalid, Refusal
+from innkeep.ids import new_id
+from innkeep.sandbox.interface import Backend, Log, LogStream, SandboxError, StartMode
+from innkeep.tasks import Tasks
+
+logger = logging.getLogger(__name__)
+
+CONCURRENT_BUILDS = 2
+MAX_BUILD_LOG_BYTES = 4 << 20
+LOG_LINES_IN_ERROR = 40
+
+
+class Deployer:
+    def __init__(
+        self,
+        database: Database,
+        artifacts: Artifacts,
+        builder: Builder,
+        backend: Backend,
+        prepare: Callable[[Version, Log], Awaitable[StartMode]],
+        tasks: Tasks,
+    ) -> None:
+        self._database, self._artifacts, self._builder = database, artifacts, builder
+        self._backend, self._prepare, self._tasks = backend, prepare, tasks
+        self._builds: dict[str, asyncio.Task[None]] = {}
+        self._slots = asyncio.Semaphore(CONCURRENT_BUILDS)
+
+    async def deploy(
+        self, name: str, request: VersionRequest, code: BinaryIO, *, sha256: str | None, must_be_new: bool = False
+    ) -> Version:
+        """Store a version and start its build. What can be refused at once is, and then nothing is kept."""
+        check_agent_name(name)
+        await self._require_sandboxes()
+        version_id = new_id("version")
+        try:
+            request = await asyncio.to_thread(_receive, request, code, sha256, self._artifacts.code_zip(version_id))
+            version = await self._database.write(add_version, name, request, version_id, must_be_new=must_be_new)
+        except Exception:
+            await self._artifacts.remove(version_id)
+            raise
+        if version.id == version_id:
+            self._start_build(version)
+        else:
+            await self._artifacts.remove(version_id)
+        return version
+
+    async def resume(self) -> None:
+        """After a restart: build what was cut short, and remove the files of versions that are gone."""
+        for orphan in self._artifacts.stored() - set(await self._database.read(versions.ids)):
+            await self._artifacts.remove(orphan)
+        for version in await self._database.read(versions.unbuilt):
+            self._start_build(version)
+
+    async def forget(self, version_id: str) -> None:
+        """Remove what a deleted version leaves."""
+        if build := self._builds.get(version_id):
+            build.cancel()
+            await asyncio.wait([build])
+        await self._backend.release(version_id)
+        await self._artifacts.remove(version_id)
+
+    async def _require_sandboxes(self) -> None:
+        for finding in await self._backend.diagnose():
+            if finding.level == "broken":
+                raise Invalid(f"This host cannot run hosted agents. {finding.detail}", code="sandbox_unavailable")
+
+    def _start_build(self, version: Version) -> None:
+        build = self._builds[version.id] = self._tasks.spawn(self._build(version))
+        build.add_done_callback(lambda _: self._builds.pop(version.id))
+
+    async def _build(self, version: Version) -> None:
+        last_lines: deque[str] = deque(maxlen=LOG_LINES_IN_ERROR)
+        try:
+            async with self._slots:
+                start_mode = await self._build_logged(version, last_lines)
+        except (BuildFailed, SandboxError, Refusal, OSError) as error:
+            message = "\n".join([str(error), "", "The end of the build log:", *last_lines])
+            await self._database.write(versions.fail, version.id, "CodeError", message)
+        except Exception:
+            logger.exception("build crashed", extra={"agent": version.agent_name, "version": version.number})
+            await self._database.write(versions.fail, version.id, "server_error", "See the server's log for why.")
+        else:
+            await self._database.write(versions.activate, version.id, start_mode)
+
+    async def _build_logged(self, version: Version, last_lines: deque[str]) -> StartMode:
+        code, folder = version.hosted.code_configuration, self._artifacts.program(version.id)
+        with self._artifacts.build_log(version.id).open("w", encoding="utf-8", buffering=1) as file:
+
+            def log(_: LogStream, line: str) -> None:
+                last_lines.append(line[:500])
+                if not file.closed and file.tell() < MAX_BUILD_LOG_BYTES:
+                    print(line, file=file)
+
+            await asyncio.to_thread(shutil.rmtree, folder, ignore_errors=True)
+            await self._builder.build(
+                self._artifacts.code_zip(version.id),
+                folder,
+                runtime=await asyncio.to_thread(find_runtime, code.runtime),
+                resolution=code.dependency_resolution,
+                log=log,
+            )
+            return await self._prepare(version, log)
+
+
+def add_version(
+    db: Connection, name: str, request: VersionRequest, version_id: str | None = None, *, must_be_new: bool = False
+) -> Version:
+    agent = (None if must_be_new else registry.find(db, name)) or registry.create(db, name)
+    return versions.add(db, agent.id, name, request, version_id)
+
+
+def _receive(request: VersionRequest, code: BinaryIO, expected_sha256: str | None, destination: Path) -> VersionRequest:
+    """Keep and check the zip. Returns `request` with the zip's digest filled in."""
+    configuration = request.definition.code_configuration
+    find_runtime(configuration.runtime)
+    destination.parent.mkdir()
+    with destination.open("w+b") as file:
+        shutil.copyfileobj(code, file)
+        file.seek(0)
+        os.fsync(file.fileno())
+        sha256 = hashlib.file_digest(file, "sha256").hexdigest()
+    if expected_sha256 and expected_sha256.lower() != sha256:
+        raise Invalid(f"The zip's SHA-256 is {sha256}, not the one in x-ms-code-zip-sha256. Upload it again.")
+    check_archive(destination, configuration.entry_point)
+    configuration = configuration.model_copy(update={"content_hash": sha256})
+    definition = request.definition.model_copy(update={"code_configuration": configuration})
+    return request.model_copy(update={"definition": definition})

@@ -1,0 +1,102 @@
+"""Who may do what with a session. Every route to a session passes through here."""
+
+import time
+from dataclasses import replace
+from enum import Enum, auto
+
+from innkeep.agents import registry
+from innkeep.agents.registry import Agent
+from innkeep.db import Connection
+from innkeep.errors import Conflict, Forbidden
+from innkeep.identity import Actor, subjects
+from innkeep.sessions import records
+from innkeep.sessions.records import Access, Session
+
+
+class Use(Enum):
+    TURN = auto()
+    READ = auto()
+    WRITE = auto()
+    LOGS = auto()
+    STOP = auto()
+    DELETE = auto()
+
+
+def why_refused(actor: Actor, session: Session, use: Use) -> str | None:
+    """The whole rule, as a pure function. None means allowed."""
+    if actor.oversees and use is not Use.TURN:
+        return None
+    if session.caller_id != actor.caller.id:
+        return "belongs to someone else"
+    is_owner = session.owner_id == actor.subject.id
+    if session.access == Access.SHARED:
+        if use is Use.LOGS:
+            return "is shared, so its log is for admins only"
+        if use is Use.DELETE and not is_owner:
+            return "is shared, so only its caller may delete it, with no user header"
+        return None
+    if is_owner or (actor.is_service and use in (Use.STOP, Use.DELETE)):
+        return None
+    if session.access == Access.UNCLAIMED:
+        return None if use in (Use.TURN, Use.WRITE) else "has no owner yet; a user claims it by taking a turn in it"
+    return "belongs to someone else"
+
+
+def reach(db: Connection, actor: Actor, agent_name: str, session_id: str, use: Use) -> Session:
+    """The session, if the actor may use it so."""
+    session = records.find(db, agent_name, session_id)
+    if session is None:
+        registry.get(db, agent_name)
+        raise records.missing(session_id)
+    _authorise(actor, session, use)
+    return session
+
+
+def enter(db: Connection, actor: Actor, session: Session, use: Use) -> Session:
+    """Authorise a use and count it as activity.
+
+    A user's upload claims an unclaimed session as a turn does, or the next user would inherit the file.
+    """
+    _authorise(actor, session, use)
+    changes = {}
+    if session.access == Access.UNCLAIMED and (use is Use.TURN or actor.subject.user is not None):
+        changes = {"access": Access.PRIVATE.value, "owner_id": actor.subject.id}
+        session = replace(session, access=Access.PRIVATE.value, owner_id=actor.subject.id)
+    records.update(db, session.key, used_at=time.time(), **changes)
+    return session
+
+
+def create_ahead(
+    db: Connection, actor: Actor, agent_name: str, *, chosen_id: str | None, pinned: str | None, shared: bool | None
+) -> Session:
+    agent = registry.get(db, agent_name)
+    agent.require_enabled()
+    if chosen_id is not None and (existing := records.find(db, agent_name, chosen_id)):
+        _authorise(actor, existing, Use.READ)
+        raise Conflict(f"The session {chosen_id} exists. Use it, or choose another id.")
+    unless_shared = Access.UNCLAIMED if actor.is_service else Access.PRIVATE
+    return create(db, actor, agent, chosen_id=chosen_id, pinned=pinned, shared=shared, unless_shared=unless_shared)
+
+
+def create(
+    db: Connection,
+    actor: Actor,
+    agent: Agent,
+    *,
+    chosen_id: str | None,
+    pinned: str | None,
+    shared: bool | None,
+    unless_shared: Access = Access.PRIVATE,
+) -> Session:
+    """Where the request does not say whether the session is `shared`, the version does."""
+    version = registry.choose_version(db, agent, pinned)
+    if version.shares_sessions if shared is None else shared:
+        owner, access = subjects.ensure(db, actor.caller.id, None), Access.SHARED
+    else:
+        owner, access = actor.subject, unless_shared
+    return records.insert(db, records.draft(version, owner, access, chosen_id))
+
+
+def _authorise(actor: Actor, session: Session, use: Use) -> None:
+    if reason := why_refused(actor, session, use):
+        raise Forbidden(f"The session {session.id} {reason}.", code="session_not_accessible")

@@ -1,0 +1,168 @@
+"""The sandboxes that this server runs: each is started on demand, watched, and stopped when idle."""
+
+import asyncio
+import time
+from contextlib import suppress
+from typing import Protocol
+
+import aiohttp
+
+from innkeep.agents.versions import Version
+from innkeep.db import Database
+from innkeep.errors import NotReady, Refusal, Unavailable
+from innkeep.identity import Subject
+from innkeep.sandbox.interface import Backend, SandboxError
+from innkeep.sessions import records
+from innkeep.sessions.durable_tasks import unfinished_tasks
+from innkeep.sessions.launcher import Launcher
+from innkeep.sessions.live import LiveSession, Turn
+from innkeep.sessions.logs import LogWriter, SessionLogs
+from innkeep.sessions.records import Access, Session
+from innkeep.settings import Settings
+from innkeep.tasks import Tasks
+
+# The SDK gives itself up to 30 seconds to store what it was doing.
+STOP_GRACE_SECONDS = 32
+
+
+class Lifecycle(Protocol):
+    """What has to happen to a session's turns when its sandbox comes and goes."""
+
+    async def before_start(self, live: LiveSession) -> None: ...
+
+    async def after_exit(self, live: LiveSession) -> None: ...
+
+
+class Fleet:
+    lifecycle: Lifecycle
+
+    def __init__(
+        self, settings: Settings, database: Database, backend: Backend, launcher: Launcher, logs: SessionLogs
+    ) -> None:
+        self._settings, self._database, self._backend = settings, database, backend
+        self._launcher, self._logs = launcher, logs
+        self._supervisors = Tasks()
+        self.live: dict[str, LiveSession] = {}
+        self.draining = False
+
+    async def wake(self, session: Session, version: Version, subject: Subject, turn: Turn | None) -> LiveSession:
+        """The session's ready sandbox, with `turn` open in it. The caller settles the turn."""
+        while (live := self.live.get(session.key)) and live.stopping.is_set():
+            await live.gone.wait()
+        if self.draining:
+            raise Unavailable("The server is shutting down. Try again shortly.")
+        if live is None:
+            log = self._logs.writer(session.key)
+            owner = None if session.access == Access.SHARED else subject
+            live = self.live[session.key] = LiveSession(session, version, owner, log)
+            self._supervisors.spawn(self._supervise(live, log))
+        if turn:
+            live.open(turn)
+        try:
+            await live.started.wait()
+            if live.failure:
+                await live.gone.wait()
+                raise live.failure
+        except BaseException:
+            if turn:
+                live.settle(turn)
+            raise
+        return live
+
+    async def stop(self, key: str, grace_seconds: float = STOP_GRACE_SECONDS) -> None:
+        if live := self.live.get(key):
+            live.ask_to_stop(grace_seconds)
+            await live.gone.wait()
+
+    async def close(self) -> None:
+        self.draining = True
+        await asyncio.gather(*(self.stop(key) for key in list(self.live)))
+        await self._supervisors.close()
+
+    async def _supervise(self, live: LiveSession, log: LogWriter) -> None:
+        key, outcome = live.session.key, "could not be started"
+        try:
+            if not await self._database.write(records.update, key, stopped_at=None, failed=False):
+                raise records.missing(live.session.id)
+            await self.lifecycle.before_start(live)
+            live.sandbox = await self._backend.start(await self._launcher.launch(live))
+            outcome = await self._watch(live)
+        except SandboxError as error:
+            outcome = f"could not be started: {error}"
+        except Refusal as refusal:
+            live.failure = refusal
+        finally:
+            live.stopping.set()
+            log("status", f"The agent {outcome.rstrip('.')}.")
+            if not live.started.is_set():
+                live.failure = live.failure or _not_ready(live.session, outcome)
+                live.started.set()
+            try:
+                await self.lifecycle.after_exit(live)
+                await self._database.write(records.update, key, stopped_at=time.time(), failed=bool(live.failure))
+            finally:
+                log.close()
+                del self.live[key]
+                live.gone.set()
+
+    async def _watch(self, live: LiveSession) -> str:
+        """Stay with a sandbox until it has gone, and say why it went."""
+        endings = [
+            asyncio.create_task(ending) for ending in (live.sandbox.wait(), self._serve(live), _until_asked(live))
+        ]
+        try:
+            done, _ = await asyncio.wait(endings, return_when=asyncio.FIRST_COMPLETED)
+            return next(ending for ending in endings if ending in done).result()
+        finally:
+            live.stopping.set()
+            for ending in endings[1:]:
+                ending.cancel()
+            await live.sandbox.stop(live.stop_grace if live.started.is_set() else 0)
+            await asyncio.wait(endings)
+
+    async def _serve(self, live: LiveSession) -> str:
+        try:
+            async with asyncio.timeout(self._settings.start_timeout):
+                await _until_ready(live.sandbox.http)
+        except TimeoutError:
+            return f"did not answer GET /readiness within {self._settings.start_timeout:g} seconds"
+        live.active_at = time.monotonic()
+        live.started.set()
+        idle_seconds = live.version.hosted.session_configuration.idle_timeout_seconds
+        while True:
+            active_at = live.active_at
+            await asyncio.sleep(max(active_at + idle_seconds - time.monotonic(), min(idle_seconds, 5)))
+            if not await self._has_work(live) and time.monotonic() - live.active_at >= idle_seconds:
+                live.ask_to_stop(STOP_GRACE_SECONDS)
+                return f"was stopped after {idle_seconds} idle seconds; its files are kept"
+
+    async def _has_work(self, live: LiveSession) -> bool:
+        if live.open_turns:
+            return True
+        if time.monotonic() - live.active_at > self._settings.background_timeout:
+            return False
+        tasks = await unfinished_tasks(self._backend.volume(live.session.key).state, live.session)
+        return bool(tasks or live.open_turns)
+
+
+async def _until_ready(agent: aiohttp.ClientSession) -> None:
+    began = time.monotonic()
+    while True:
+        with suppress(aiohttp.ClientError, OSError):
+            async with agent.get("/readiness", allow_redirects=False) as answer:
+                if answer.status == 200:
+                    return
+        # Polling adds at most a twentieth to any start, and costs a slow one little CPU.
+        await asyncio.sleep(min(max((time.monotonic() - began) / 20, 0.003), 0.25))
+
+
+async def _until_asked(live: LiveSession) -> str:
+    await live.stopping.wait()
+    return "was stopped"
+
+
+def _not_ready(session: Session, outcome: str) -> NotReady:
+    return NotReady(
+        f"The session {session.id} is not ready: its agent {outcome.rstrip('.')}. "
+        f"Its log says more: `innkeep logs {session.agent_name} {session.id}`."
+    )

@@ -1,0 +1,104 @@
+"""What a sandbox is given: its program, its environment and its way back to the platform."""
+
+import asyncio
+import hashlib
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from pathlib import Path
+
+from innkeep.agents.artifacts import Artifacts
+from innkeep.agents.runtimes import find_runtime
+from innkeep.agents.versions import Version
+from innkeep.identity import subjects
+from innkeep.sandbox import interface as inside
+from innkeep.sandbox.interface import Backend, Endpoint, Launch, Limits, Log, Program, StartMode
+from innkeep.sessions import records
+from innkeep.sessions.live import LiveSession
+from innkeep.settings import MEBIBYTE, PROJECT_PATH, Settings
+
+PLATFORM_PORT = 8443
+TOKEN_PORT = 8444
+TOKEN_PATH = "/token"
+CA_BUNDLE = "/etc/innkeep/ca.pem"
+
+# Left to their defaults, the SDKs report usage, probe the cloud's metadata address and print prompts to the log.
+QUIET = {
+    "APPLICATIONINSIGHTS_STATSBEAT_DISABLED_ALL": "true",
+    "APPLICATIONINSIGHTS_CONTROLPLANE_DISABLED": "true",
+    "MICROSOFT_OTEL_SDKSTATS_DISABLED": "true",
+    "OTEL_EXPERIMENTAL_RESOURCE_DETECTORS": "otel",
+    "OTEL_SDK_DISABLED": "true",
+}
+_DEFAULTS = {
+    "PATH": f"{inside.DEPENDENCIES}/bin:/usr/local/bin:/usr/bin:/bin",
+    "LANG": "C.UTF-8",
+    "PYTHONUNBUFFERED": "1",
+    "AZURE_TOKEN_CREDENTIALS": "ManagedIdentityCredential",
+    **QUIET,
+}
+_FIXED = {
+    "HOME": inside.HOME,
+    "PORT": str(inside.AGENT_PORT),
+    "SSL_CERT_FILE": CA_BUNDLE,
+    "REQUESTS_CA_BUNDLE": CA_BUNDLE,
+    "AGENTSERVER_STATE_ROOT": inside.STATE,
+    "AGENTSERVER_TASKS_BACKEND": "local",
+    "FOUNDRY_HOSTING_ENVIRONMENT": "innkeep",
+    "FOUNDRY_PROJECT_ENDPOINT": f"https://localhost:{PLATFORM_PORT}{PROJECT_PATH}",
+    "IDENTITY_ENDPOINT": f"http://127.0.0.1:{TOKEN_PORT}{TOKEN_PATH}",
+}
+
+Endpoints = Callable[[LiveSession], Sequence[Endpoint]]
+
+
+class Launcher:
+    platform: Endpoints
+    rehearsal: Endpoints
+    """Both are set by the server once its HTTP side exists. A rehearsal's platform stores and forwards nothing."""
+
+    def __init__(
+        self, settings: Settings, artifacts: Artifacts, backend: Backend, *, own_ca: Path, all_cas: Path
+    ) -> None:
+        self._settings, self._artifacts, self._backend = settings, artifacts, backend
+        self._own_ca, self._all_cas = own_ca, all_cas
+
+    async def launch(self, live: LiveSession) -> Launch:
+        session = live.session
+        environment = {
+            "FOUNDRY_AGENT_SESSION_ID": session.id,
+            "FOUNDRY_AGENT_SESSION_GUID": hashlib.sha256(session.key.encode()).hexdigest()[:32],
+            "IDENTITY_HEADER": live.credential,
+        }
+        program = await asyncio.to_thread(self._program, live.version)
+        return Launch(program, session.key, environment, self.platform(live), live.log)
+
+    async def prepare(self, version: Version, log: Log) -> StartMode:
+        """Let the back end rehearse a new version, in a session that belongs to nobody."""
+        nobody = subjects.stranger("", None)
+        session = replace(records.draft(version, nobody, records.Access.PRIVATE), key=f"trial_{version.id}")
+        live = LiveSession(session, version, nobody, log)
+        try:
+            return await self._backend.prepare(replace(await self.launch(live), endpoints=self.rehearsal(live)))
+        finally:
+            await self._backend.volume(session.key).destroy()
+
+    def _program(self, version: Version) -> Program:
+        definition, settings = version.hosted, self._settings
+        egress_hosts = version.listed("egress_hosts")
+        names = {"FOUNDRY_AGENT_NAME": version.agent_name, "FOUNDRY_AGENT_VERSION": version.number}
+        return Program(
+            id=version.id,
+            folder=self._artifacts.program(version.id),
+            python=find_runtime(definition.code_configuration.runtime).prefix,
+            command=definition.code_configuration.entry_point,
+            environment=_DEFAULTS | definition.environment_variables | _FIXED | names,
+            limits=Limits(
+                cpus=float(definition.cpu),
+                memory_bytes=definition.memory_bytes,
+                processes=settings.session_processes,
+                disk_bytes=settings.session_disk_mb * MEBIBYTE,
+            ),
+            egress_hosts=egress_hosts,
+            # Each TLS client parses the whole bundle, so the public roots go only where they can be of use.
+            mounts={CA_BUNDLE: self._all_cas if egress_hosts else self._own_ca},
+        )

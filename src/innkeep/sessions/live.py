@@ -1,0 +1,102 @@
+"""A session while its sandbox runs, and the turns that are in it."""
+
+import asyncio
+import secrets
+import time
+from dataclasses import dataclass, field
+
+from innkeep.agents.versions import Version
+from innkeep.errors import Forbidden, Invalid, Refusal, Unauthenticated
+from innkeep.identity import Subject
+from innkeep.ids import new_id
+from innkeep.sandbox.interface import Log, Sandbox
+from innkeep.sessions.records import Session
+
+CALL_ID_HEADER = "x-agent-foundry-call-id"
+# The SDK stores a cancelled or failed turn after the request has ended.
+CALL_ID_GRACE_SECONDS = 30
+
+
+@dataclass(eq=False)
+class Turn:
+    """One request's stay in a sandbox. Its call id is the agent's proof of whom it works for."""
+
+    subject: Subject
+    call_id: str = field(default_factory=lambda: new_id("call"))
+    response_id: str | None = None
+    conversation_id: str | None = None
+    previous_response_id: str | None = None
+    background: bool = False
+    started_at: float = field(default_factory=time.time)
+
+
+class LiveSession:
+    sandbox: Sandbox
+
+    def __init__(self, session: Session, version: Version, owner: Subject | None, log: Log) -> None:
+        self.session, self.version, self.log = session, version, log
+        self.owner = owner
+        """None in a shared session."""
+        self.credential = secrets.token_urlsafe(32)
+        self.open_turns: dict[str, Turn] = {}
+        self.active_at = time.monotonic()
+        self.started = asyncio.Event()
+        """Set when the agent is ready, or when `failure` says why it never will be."""
+        self.failure: Refusal | None = None
+        self.stopping = asyncio.Event()
+        self.stop_grace = 0.0
+        self.stop_was_asked = False
+        self.gone = asyncio.Event()
+        self._settled: dict[str, Turn] = {}
+        self._advice: set[str] = set()
+
+    def check_credential(self, presented: str) -> None:
+        if not secrets.compare_digest(presented.encode(), self.credential.encode()):
+            raise Unauthenticated("This is not this sandbox's credential. DefaultAzureCredential obtains it.")
+
+    def open(self, turn: Turn) -> None:
+        self.open_turns[turn.call_id] = turn
+
+    def settle(self, turn: Turn) -> None:
+        if self.open_turns.pop(turn.call_id, None):
+            self.active_at = time.monotonic()
+            self._settled[turn.call_id] = turn
+            asyncio.get_running_loop().call_later(CALL_ID_GRACE_SECONDS, self._settled.pop, turn.call_id, None)
+
+    def turn_for(self, call_id: str | None) -> Turn | None:
+        """The turn that a callback belongs to. With no call id, only a private session's only turn is certain."""
+        if call_id:
+            return self.open_turns.get(call_id) or self._settled.get(call_id)
+        return next(iter(self.open_turns.values())) if self.owner and len(self.open_turns) == 1 else None
+
+    def turn_answering(self, response_id: str) -> Turn | None:
+        return next((turn for turn in self.open_turns.values() if turn.response_id == response_id), None)
+
+    def knows(self, response_id: str) -> bool:
+        """Whether the response's turn is open, or has only just settled."""
+        return any(turn.response_id == response_id for turn in (*self.open_turns.values(), *self._settled.values()))
+
+    def subject_for(self, call_id: str | None) -> Subject:
+        """Whom a callback acts for. It is never guessed."""
+        if self.owner:
+            return self.owner
+        if not call_id:
+            raise Invalid(
+                f"This session is shared, so a request for a user's data must carry the turn's {CALL_ID_HEADER} "
+                "header. `get_request_context().platform_headers()` returns it.",
+                code="call_id_required",
+            )
+        if turn := self.turn_for(call_id):
+            return turn.subject
+        raise Forbidden("The call id has expired, or was not issued to this session.", code="call_id_invalid")
+
+    def advise(self, message: str) -> None:
+        """Tell the agent's developer something, once."""
+        if message not in self._advice and len(self._advice) < 100:
+            self._advice.add(message)
+            self.log("status", message)
+
+    def ask_to_stop(self, grace_seconds: float) -> None:
+        if not self.stopping.is_set():
+            self.stop_grace, self.stop_was_asked = grace_seconds, True
+            self.stopping.set()

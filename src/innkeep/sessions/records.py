@@ -1,0 +1,169 @@
+"""Sessions as the database knows them."""
+
+import re
+import secrets
+import time
+from dataclasses import asdict, dataclass
+from enum import StrEnum
+from typing import Any
+
+from sqlalchemy import ColumnElement, bindparam, exists, select
+
+from innkeep.agents.versions import Version
+from innkeep.db import Connection
+from innkeep.db.paging import Page, Paging, read_page
+from innkeep.db.rows import Row, as_record
+from innkeep.db.tables.sessions import discarded_sessions, sessions
+from innkeep.errors import Invalid, NotFound
+from innkeep.identity import Actor, Subject
+from innkeep.ids import new_id
+from innkeep.wire import Json
+
+_SESSION_ID = re.compile(r"[A-Za-z0-9_][A-Za-z0-9_.:-]{0,127}")
+# Issued ids have a form of their own, so a deleted one is recognised without keeping a record of it.
+_ISSUED_ID = re.compile(r"sess_[0-9a-f]{42}")
+_BY_ID = select(sessions).where(sessions.c.agent_name == bindparam("agent"), sessions.c.id == bindparam("id"))
+_BY_KEY = select(sessions).where(sessions.c.key == bindparam("key"))
+_UPDATE = sessions.update().where(sessions.c.key == bindparam("this_key"))
+
+
+class Access(StrEnum):
+    PRIVATE = "private"
+    UNCLAIMED = "unclaimed"
+    SHARED = "shared"
+
+
+@dataclass(frozen=True)
+class Session:
+    key: str
+    id: str
+    agent_name: str
+    version_id: str
+    version_number: str
+    caller_id: str
+    owner_id: str
+    """For an unclaimed or shared session, the caller's own subject."""
+    access: str
+    created_at: float
+    used_at: float
+    stopped_at: float | None = None
+    failed: bool = False
+
+    @property
+    def status(self) -> str:
+        return "active" if self.stopped_at is None else "failed" if self.failed else "idle"
+
+    def to_wire(self, retention_seconds: float) -> Json:
+        return {
+            "agent_session_id": self.id,
+            "version_indicator": {"type": "version_ref", "agent_version": self.version_number},
+            "status": self.status,
+            "created_at": int(self.created_at),
+            "last_accessed_at": int(self.used_at),
+            "expires_at": int(self.used_at + retention_seconds),
+            **({"stopped_at": int(self.stopped_at)} if self.stopped_at else {}),
+            "access": self.access,
+            "owner": self.owner_id if self.access == Access.PRIVATE else None,
+        }
+
+
+def from_row(row: Row) -> Session:
+    return as_record(Session, row)
+
+
+def missing(session_id: str) -> NotFound:
+    return NotFound(
+        f"The session {session_id} does not exist; it may have expired or been deleted. Start a new one.",
+        code="session_not_found",
+        param="agent_session_id",
+    )
+
+
+def find(db: Connection, agent_name: str, session_id: str) -> Session | None:
+    """Whoever's it is: `access.py` decides who may have it."""
+    if not _SESSION_ID.fullmatch(session_id):
+        raise Invalid(
+            "A session id has 1 to 128 letters, digits and _.:- and does not start with one of .:-",
+            param="agent_session_id",
+        )
+    row = db.execute(_BY_ID, {"agent": agent_name, "id": session_id}).first()
+    return from_row(row) if row else None
+
+
+def by_key(db: Connection, key: str) -> Session | None:
+    row = db.execute(_BY_KEY, {"key": key}).first()
+    return from_row(row) if row else None
+
+
+def draft(version: Version, owner: Subject, access: Access, chosen_id: str | None = None) -> Session:
+    """A new session, not yet stored."""
+    if chosen_id and _ISSUED_ID.fullmatch(chosen_id):
+        raise missing(chosen_id)
+    now = time.time()
+    return Session(
+        key=new_id("session"),
+        id=chosen_id or f"sess_{secrets.token_hex(21)}",
+        agent_name=version.agent_name,
+        version_id=version.id,
+        version_number=version.number,
+        caller_id=owner.caller_id,
+        owner_id=owner.id,
+        access=access.value,
+        created_at=now,
+        used_at=now,
+    )
+
+
+def insert(db: Connection, session: Session) -> Session:
+    db.execute(sessions.insert(), asdict(session))
+    return session
+
+
+def update(db: Connection, key: str, /, **values: Any) -> bool:
+    """False if the session is gone."""
+    return db.execute(_UPDATE, {"this_key": key, **values}).rowcount > 0
+
+
+def page(db: Connection, actor: Actor, agent_name: str, paging: Paging) -> Page[Session]:
+    query = select(sessions).where(sessions.c.agent_name == agent_name)
+    if not actor.oversees:
+        query = query.where(sessions.c.owner_id == actor.subject.id)
+    listing = (agent_name, actor.oversees or actor.subject.id)
+    return read_page(db, query, paging, cursor=sessions.c.id, listing=listing, build=from_row)
+
+
+def any_active(db: Connection, version_ids: list[str]) -> bool:
+    return bool(
+        db.scalar(select(exists().where(sessions.c.version_id.in_(version_ids), sessions.c.stopped_at.is_(None))))
+    )
+
+
+def active(db: Connection, unused_since: float) -> list[Session]:
+    query = select(sessions).where(sessions.c.stopped_at.is_(None), sessions.c.used_at < unused_since)
+    return [from_row(row) for row in db.execute(query)]
+
+
+def discard(db: Connection, which: ColumnElement[bool]) -> list[str]:
+    """Delete sessions, and queue the removal of their files. Returns their keys."""
+    db.execute(discarded_sessions.insert().from_select(["key"], select(sessions.c.key).where(which)))
+    return list(db.scalars(sessions.delete().where(which).returning(sessions.c.key)))
+
+
+def discard_one(db: Connection, key: str) -> list[str]:
+    return discard(db, sessions.c.key == key)
+
+
+def discard_of_versions(db: Connection, version_ids: list[str]) -> list[str]:
+    return discard(db, sessions.c.version_id.in_(version_ids))
+
+
+def discard_unused(db: Connection, since: float, running: list[str]) -> list[str]:
+    return discard(db, (sessions.c.used_at < since) & sessions.c.key.not_in(running))
+
+
+def discarded(db: Connection) -> list[str]:
+    return list(db.scalars(select(discarded_sessions.c.key)))
+
+
+def forget_discarded(db: Connection, keys: list[str]) -> None:
+    db.execute(discarded_sessions.delete().where(discarded_sessions.c.key.in_(keys)))
