@@ -1,0 +1,209 @@
+"""Stored responses. Each belongs to one subject and one agent; its items are rows of their own."""
+
+import time
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from sqlalchemy import ColumnElement, bindparam, select
+
+from innkeep.conversations import items as item_records
+from innkeep.db import Connection
+from innkeep.db.rows import Row, as_record
+from innkeep.db.tables.conversations import items, responses
+from innkeep.errors import Conflict, Invalid, NotFound
+from innkeep.identity import Actor, Subject
+from innkeep.ids import new_wire_id
+from innkeep.wire import Json
+
+UNFINISHED = ("queued", "in_progress")
+_BY_ID = select(responses).where(responses.c.id == bindparam("id"))
+_UPDATE = responses.update().where(responses.c.id == bindparam("this_id"))
+_INSERT = responses.insert().returning(responses)
+_OUTPUT = (
+    select(items.c.seq, items.c.id, items.c.body)
+    .where(items.c.response_id == bindparam("id"), items.c.is_output)
+    .order_by(items.c.seq)
+)
+
+
+@dataclass(frozen=True)
+class Place:
+    """Whose a new response is, and what it follows."""
+
+    subject: Subject
+    agent_name: str
+    session_key: str | None
+    conversation_id: str | None
+    previous_id: str | None
+
+
+@dataclass(frozen=True)
+class Stored:
+    id: str
+    subject_id: str
+    agent_name: str
+    session_key: str | None
+    conversation_id: str | None
+    conversation_seen: int
+    previous_id: str | None
+    unfinished: bool
+    reserved: bool
+    call_id: str | None
+    """Set for a background turn, whose call id must outlive the process."""
+    recoveries: int
+    body: Json
+    created_at: float
+
+
+def missing(response_id: str) -> NotFound:
+    return NotFound(f"The response {response_id} does not exist for this user.")
+
+
+def find(db: Connection, response_id: str) -> Stored | None:
+    """Whoever's it is."""
+    row = db.execute(_BY_ID, {"id": response_id}).first()
+    return _from_row(row) if row else None
+
+
+def owned(db: Connection, subject: Subject, response_id: str, agent_name: str | None = None) -> Stored:
+    """The subject's response, and with `agent_name` only one of that agent's."""
+    stored = find(db, response_id)
+    if stored is None or stored.subject_id != subject.id or agent_name not in (None, stored.agent_name):
+        raise missing(response_id)
+    return stored
+
+
+def reach(db: Connection, actor: Actor, response_id: str) -> Stored:
+    if actor.oversees and (stored := find(db, response_id)):
+        return stored
+    return owned(db, actor.subject, response_id)
+
+
+def whole(db: Connection, stored: Stored) -> Json:
+    return {**stored.body, "output": [row.body for row in db.execute(_OUTPUT, {"id": stored.id})]}
+
+
+def find_whole(db: Connection, response_id: str) -> Json | None:
+    stored = find(db, response_id)
+    return whole(db, stored) if stored else None
+
+
+def reserve(db: Connection, place: Place, response: Json, call_id: str) -> None:
+    """Record a background turn before it starts, so that it can be read and recovered whatever the agent does."""
+    _insert(db, place, response, reserved=True, call_id=call_id)
+
+
+def create(db: Connection, place: Place, response: Json, input_items: Sequence[Json]) -> None:
+    if find(db, response["id"]) is None:
+        stored = _insert(db, place, response, reserved=False, call_id=None)
+        _add_items(db, stored, input_items, is_output=False)
+        _add_items(db, stored, response.get("output") or [], is_output=True)
+        return
+    stored = owned(db, place.subject, response["id"], place.agent_name)
+    if not stored.reserved:
+        raise Conflict(f"The response {stored.id} already exists.")
+    _add_items(db, stored, input_items, is_output=False)
+    update(db, stored, response)
+
+
+def update(db: Connection, stored: Stored, response: Json) -> None:
+    unfinished = response.get("status") in UNFINISHED
+    if unfinished and not stored.unfinished:
+        return  # a late snapshot must not reopen a turn that has been settled
+    db.execute(
+        _UPDATE, {"this_id": stored.id, "body": _without_output(response), "unfinished": unfinished, "reserved": False}
+    )
+    # Output that is already stored keeps its place in the history.
+    output, before = response.get("output") or [], db.execute(_OUTPUT, {"id": stored.id}).all()
+    kept = 0
+    for row, item in zip(before, output, strict=False):
+        if row.id != item.get("id"):
+            break
+        if row.body != item:
+            db.execute(items.update().where(items.c.seq == row.seq).values(body=item))
+        kept += 1
+    if dropped := [row.seq for row in before[kept:]]:
+        db.execute(items.delete().where(items.c.seq.in_(dropped)))
+    _add_items(db, stored, output[kept:], is_output=True)
+
+
+def settle(db: Connection, response_id: str, status: str, error: Json | None = None) -> Json | None:
+    """End a response that its agent will not end. Returns it as it then stands, if it was stored at all."""
+    stored = find(db, response_id)
+    if stored and stored.unfinished:
+        body = {**stored.body, "status": status, "error": error}
+        db.execute(_UPDATE, {"this_id": response_id, "body": body, "unfinished": False})
+    return find_whole(db, response_id)
+
+
+def unfinished(db: Connection, *conditions: ColumnElement[bool]) -> list[Stored]:
+    return [_from_row(row) for row in db.execute(select(responses).where(responses.c.unfinished, *conditions))]
+
+
+def unfinished_in(db: Connection, session_key: str) -> list[Stored]:
+    return unfinished(db, responses.c.session_key == session_key)
+
+
+def count_recovery(db: Connection, stored: Stored) -> None:
+    db.execute(_UPDATE, {"this_id": stored.id, "recoveries": stored.recoveries + 1})
+
+
+def withdraw(db: Connection, response_id: str) -> bool:
+    """Undo `reserve`, unless the agent has taken the turn after all. True if no turn is left running."""
+    db.execute(responses.delete().where(responses.c.id == response_id, responses.c.reserved))
+    return not unfinished(db, responses.c.id == response_id)
+
+
+def delete(db: Connection, stored: Stored) -> None:
+    """Its items leave every history; a chain that ran through it keeps the rest."""
+    if stored.unfinished:
+        raise Invalid(f"The response {stored.id} is still running. Cancel it, or wait for it, first.")
+    followers = responses.update().filter_by(subject_id=stored.subject_id, previous_id=stored.id)
+    db.execute(followers.values(previous_id=stored.previous_id))
+    db.execute(responses.delete().where(responses.c.id == stored.id))
+
+
+def delete_older(db: Connection, than: float) -> int:
+    """Responses in a conversation go with the conversation instead."""
+    expired = responses.c.conversation_id.is_(None) & (responses.c.created_at < than) & ~responses.c.unfinished
+    return db.execute(responses.delete().where(expired)).rowcount
+
+
+def _insert(db: Connection, place: Place, response: Json, *, reserved: bool, call_id: str | None) -> Stored:
+    values = {
+        "id": response["id"],
+        "subject_id": place.subject.id,
+        "agent_name": place.agent_name,
+        "session_key": place.session_key,
+        "conversation_id": place.conversation_id,
+        "conversation_seen": item_records.last_seq(db, place.conversation_id),
+        "previous_id": place.previous_id,
+        "unfinished": response.get("status") in UNFINISHED,
+        "reserved": reserved,
+        "call_id": call_id,
+        "recoveries": 0,
+        "body": _without_output(response),
+        "created_at": time.time(),
+    }
+    return _from_row(db.execute(_INSERT, values).one())
+
+
+def _add_items(db: Connection, stored: Stored, new: Sequence[Json], *, is_output: bool) -> None:
+    place = {
+        "subject_id": stored.subject_id,
+        "agent_name": stored.agent_name,
+        "response_id": stored.id,
+        "conversation_id": stored.conversation_id,
+        "is_output": is_output,
+    }
+    identified = [item if item.get("id") else {**item, "id": new_wire_id("item", stored.id)} for item in new]
+    if identified:
+        db.execute(items.insert(), [{**place, "id": str(item["id"]), "body": item} for item in identified])
+
+
+def _without_output(response: Json) -> Json:
+    return {key: value for key, value in response.items() if key != "output"}
+
+
+def _from_row(row: Row) -> Stored:
+    return as_record(Stored, row)

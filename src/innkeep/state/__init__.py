@@ -1,0 +1,1 @@
+"""What agents keep between turns: the state store, and workflow state."""

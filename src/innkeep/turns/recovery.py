@@ -1,0 +1,111 @@
+"""Leaves no response running for ever: when its sandbox goes, it is resumed if the agent can, and failed if not."""
+
+import time
+from contextlib import suppress
+
+from innkeep.agents import versions
+from innkeep.agents.versions import Version
+from innkeep.conversations import responses
+from innkeep.conversations.responses import Stored
+from innkeep.db import Connection, Database
+from innkeep.errors import Refusal
+from innkeep.identity import Subject, subjects
+from innkeep.sandbox.interface import Backend
+from innkeep.sessions import records
+from innkeep.sessions.durable_tasks import unfinished_tasks
+from innkeep.sessions.fleet import Fleet
+from innkeep.sessions.live import CALL_ID_GRACE_SECONDS, LiveSession, Turn
+from innkeep.sessions.records import Session
+from innkeep.settings import Settings
+from innkeep.tasks import Tasks
+from innkeep.wire import Json
+
+MAX_RECOVERIES = 5
+_CUT_SHORT = "The agent stopped before it finished this response. The session's log says why."
+
+
+class Recovery:
+    def __init__(self, settings: Settings, database: Database, backend: Backend, fleet: Fleet, tasks: Tasks) -> None:
+        self._settings, self._database, self._backend = settings, database, backend
+        self._fleet, self._tasks = fleet, tasks
+
+    async def before_start(self, live: LiveSession) -> None:
+        """A resumed turn comes back with its first call id."""
+        for turn in await self._database.read(_turns_to_resume, live.session.key):
+            live.open(turn)
+
+    async def after_exit(self, live: LiveSession) -> None:
+        def cut_short(db: Connection) -> list[Stored]:
+            # A deleted session's responses have lost their link to it, so look them up by their turns too.
+            running = [responses.find(db, turn.response_id) for turn in turns if turn.response_id]
+            linked = responses.unfinished_in(db, live.session.key)
+            return list({stored.id: stored for stored in (*linked, *running) if stored and stored.unfinished}.values())
+
+        turns = list(live.open_turns.values())
+        for stored in await self._database.read(cut_short):
+            if await self._keep_if_resumable(stored, crashed=not live.stop_was_asked) and not live.stop_was_asked:
+                self._tasks.spawn(self._wake(stored))
+
+    async def after_restart(self) -> None:
+        for stored in await self._database.read(responses.unfinished):
+            if await self._keep_if_resumable(stored, crashed=False):
+                self.resume(stored)
+
+    def resume(self, stored: Stored) -> None:
+        if stored.session_key and stored.session_key not in self._fleet.live:
+            self._tasks.spawn(self._wake(stored))
+
+    async def end(self, stored: Stored, status: str, message: str | None = None) -> Json | None:
+        error = {"code": "server_error", "message": message} if message else None
+        response = await self._database.write(responses.settle, stored.id, status, error)
+        live = self._fleet.live.get(stored.session_key or "")
+        if live and (turn := live.turn_answering(stored.id)):
+            live.settle(turn)
+        return response
+
+    async def sweep(self) -> None:
+        """End what has run out of time, and what an agent has left unfinished after its turn."""
+        now, limit = time.time(), self._settings.background_timeout
+        for stored in await self._database.read(responses.unfinished):
+            live = self._fleet.live.get(stored.session_key or "")
+            if now - stored.created_at > limit:
+                await self.end(stored, "failed", f"The response was not finished within {limit:g} seconds.")
+            elif live and not live.knows(stored.id) and now - stored.created_at > CALL_ID_GRACE_SECONDS:
+                await self.end(stored, "failed", "The turn ended, and the agent never finished this response.")
+        # A turn whose response was deleted with its conversation would otherwise keep its sandbox awake.
+        for live in list(self._fleet.live.values()):
+            for turn in [turn for turn in live.open_turns.values() if turn.background]:
+                if now - turn.started_at > limit:
+                    live.settle(turn)
+
+    async def _keep_if_resumable(self, stored: Stored, *, crashed: bool) -> bool:
+        session = await self._database.read(records.by_key, stored.session_key or "")
+        if session and stored.call_id and stored.recoveries < MAX_RECOVERIES:
+            tasks = await unfinished_tasks(self._backend.volume(session.key).state, session)
+            if any(stored.id.encode() in task for task in tasks):
+                if crashed:
+                    await self._database.write(responses.count_recovery, stored)
+                return True
+        await self.end(stored, "failed", _CUT_SHORT)
+        return False
+
+    async def _wake(self, stored: Stored) -> None:
+        if found := await self._database.read(whereabouts, stored):
+            # A start that fails is in the session's log, and comes back to `after_exit`.
+            with suppress(Refusal):
+                await self._fleet.wake(*found, None)
+
+
+def whereabouts(db: Connection, stored: Stored) -> tuple[Session, Version, Subject] | None:
+    session = records.by_key(db, stored.session_key or "")
+    version = versions.by_id(db, session.version_id) if session else None
+    subject = subjects.by_id(db, stored.subject_id)
+    return (session, version, subject) if session and version and subject else None
+
+
+def _turns_to_resume(db: Connection, session_key: str) -> list[Turn]:
+    return [
+        Turn(subject, stored.call_id, stored.id, stored.conversation_id, stored.previous_id, True, stored.created_at)
+        for stored in responses.unfinished_in(db, session_key)
+        if stored.call_id and (subject := subjects.by_id(db, stored.subject_id))
+    ]

@@ -1,0 +1,149 @@
+"""A turn of the Responses protocol, from the top: admit, wake, relay, settle."""
+
+import asyncio
+import time
+from collections.abc import AsyncIterator, Mapping
+from contextlib import asynccontextmanager
+from functools import partial
+
+from pydantic_core import to_json
+
+from innkeep.agents import registry
+from innkeep.conversations import conversations, items, responses
+from innkeep.conversations.responses import UNFINISHED, Place
+from innkeep.db import Connection, Database
+from innkeep.errors import BadGateway, Refusal
+from innkeep.identity import Actor
+from innkeep.ids import new_wire_id
+from innkeep.sessions import records
+from innkeep.sessions.fleet import Fleet
+from innkeep.sessions.live import LiveSession, Turn
+from innkeep.sessions.service import Sessions
+from innkeep.settings import Settings
+from innkeep.turns import relay
+from innkeep.turns.requests import ResponseRequest
+from innkeep.turns.seating import Seat, Wish, take_seat
+from innkeep.turns.streams import as_error, to_the_end
+from innkeep.wire import EVENT_STREAM, Json, Reply, read_whole
+
+
+class ResponseTurns:
+    def __init__(self, settings: Settings, database: Database, fleet: Fleet, sessions: Sessions) -> None:
+        self._settings, self._database, self._fleet, self._sessions = settings, database, fleet, sessions
+
+    @asynccontextmanager
+    async def take(
+        self, actor: Actor, agent_name: str, request: ResponseRequest, headers: Mapping[str, str], shared: bool | None
+    ) -> AsyncIterator[Reply]:
+        """Leaving before the reply's end cancels a foreground turn."""
+        actor.require_user()
+        response_id = new_wire_id("caresp", request.previous_response_id or request.conversation)
+        turn = Turn(
+            actor.subject,
+            response_id=response_id,
+            conversation_id=request.conversation,
+            previous_response_id=request.previous_response_id,
+            background=bool(request.background),
+        )
+        wish = Wish(request.agent_session_id, request.conversation, request.pinned_version, shared)
+        seat = await self._database.write(_admit, actor, agent_name, turn, wish)
+        live, accepted = None, False
+        try:
+            live = await self._fleet.wake(seat.session, seat.version, actor.subject, turn)
+            if turn.background:
+                await self._database.write(_reserve, seat, turn)
+            async with relay.exchange(
+                live,
+                "POST",
+                "/responses",
+                headers=relay.headers_for(turn, headers) | {"x-agent-response-id": response_id},
+                body=to_json(_body_for_agent(request, seat)),
+                timeout=self._settings.background_timeout if turn.background else self._settings.turn_timeout,
+            ) as (head, body):
+                accepted = head.status == 200
+                if accepted and head.headers.get("content-type", "").startswith(EVENT_STREAM):
+                    stream = to_the_end(body, partial(self._conclude, seat, turn))
+                    yield Reply(head.status, {**head.headers, **seat.headers}, stream)
+                    return
+                answer = await read_whole(body)
+            if head.status == 400 and await self._undo_seat(seat, wish):
+                yield Reply(head.status, head.headers, answer)
+            else:
+                yield Reply(head.status, {**head.headers, **seat.headers}, answer)
+        except Refusal as refusal:
+            if isinstance(refusal, BadGateway):
+                await self._conclude(seat, turn, refusal)
+            refusal.headers |= seat.headers
+            raise
+        finally:
+            if live:
+                await asyncio.shield(self._leave(live, turn, accepted))
+
+    async def _leave(self, live: LiveSession, turn: Turn, accepted: bool) -> None:
+        """A background turn that the agent has taken stays open until the agent stores its end."""
+        assert turn.response_id
+        if not turn.background or (not accepted and await self._database.write(responses.withdraw, turn.response_id)):
+            live.settle(turn)
+
+    async def _conclude(self, seat: Seat, turn: Turn, failure: Refusal) -> Json | None:
+        """The response of a turn that broke off. Recovery decides a background turn's fate; others fail here."""
+        assert turn.response_id
+        if turn.background:
+            stored = await self._database.read(responses.find_whole, turn.response_id)
+            if stored and stored["status"] in UNFINISHED:
+                return None
+        else:
+            stored = await self._database.write(responses.settle, turn.response_id, "failed", as_error(failure))
+        return stored or {**_outline(seat, turn), "status": "failed", "error": as_error(failure)}
+
+    async def _undo_seat(self, seat: Seat, wish: Wish) -> bool:
+        """A request that the agent finds malformed leaves no session behind, if nobody else can know of it."""
+        if undone := seat.is_new and not (wish.session_id or wish.conversation_id):
+            await self._sessions.remove(await self._database.write(records.discard_one, seat.session.key))
+        return undone
+
+
+def _admit(db: Connection, actor: Actor, agent_name: str, turn: Turn, wish: Wish) -> Seat:
+    agent = registry.get(db, agent_name)
+    agent.require_enabled()
+    if turn.conversation_id:
+        conversations.reach(db, actor, turn.conversation_id, conversations.Use.TURN)
+        items.address_to(db, turn.conversation_id, agent_name)
+    seat = take_seat(db, actor, agent, "responses", wish)
+    if turn.previous_response_id:
+        responses.owned(db, actor.subject, turn.previous_response_id)
+    return seat
+
+
+def _reserve(db: Connection, seat: Seat, turn: Turn) -> None:
+    place = Place(
+        turn.subject, seat.session.agent_name, seat.session.key, turn.conversation_id, turn.previous_response_id
+    )
+    responses.reserve(db, place, _outline(seat, turn), turn.call_id)
+
+
+def _reference(seat: Seat) -> Json:
+    return {"type": "agent_reference", "name": seat.version.agent_name, "version": seat.version.number}
+
+
+def _body_for_agent(request: ResponseRequest, seat: Seat) -> Json:
+    body = request.to_wire() | {"agent_session_id": seat.session.id, "agent_reference": _reference(seat)}
+    body.pop("response_id", None)
+    return body
+
+
+def _outline(seat: Seat, turn: Turn) -> Json:
+    """A response as the server knows it before the agent has said anything."""
+    return {
+        "id": turn.response_id,
+        "object": "response",
+        "created_at": int(time.time()),
+        "status": "queued",
+        "background": turn.background,
+        "model": "",
+        "output": [],
+        "previous_response_id": turn.previous_response_id,
+        "conversation": turn.conversation_id and {"id": turn.conversation_id},
+        "agent_session_id": seat.session.id,
+        "agent_reference": _reference(seat),
+    }

@@ -1,0 +1,67 @@
+"""Chooses the session for a turn. It runs in one transaction, so a claim is atomic and a refusal changes nothing."""
+
+from dataclasses import dataclass
+
+from innkeep.agents import versions
+from innkeep.agents.registry import Agent
+from innkeep.agents.versions import Version
+from innkeep.conversations import conversations
+from innkeep.conversations.conversations import Binding
+from innkeep.db import Connection
+from innkeep.errors import Invalid
+from innkeep.identity import Actor
+from innkeep.sessions import access, records
+from innkeep.sessions.access import Use
+from innkeep.sessions.records import Session
+
+
+@dataclass(frozen=True)
+class Wish:
+    """What a request says about its session."""
+
+    session_id: str | None = None
+    conversation_id: str | None = None
+    version: str | None = None
+    shared: bool | None = None
+
+
+@dataclass(frozen=True)
+class Seat:
+    session: Session
+    version: Version
+    is_new: bool = False
+    replaces: str | None = None
+    """The conversation's earlier session, which has expired or been deleted."""
+
+    @property
+    def headers(self) -> dict[str, str]:
+        headers = {"x-agent-session-id": self.session.id, "x-innkeep-session": "new" if self.is_new else "existing"}
+        return headers | ({"x-innkeep-session-replaces": self.replaces} if self.replaces else {})
+
+
+def take_seat(db: Connection, actor: Actor, agent: Agent, protocol: str, wish: Wish) -> Seat:
+    """The named session, else the conversation's, else a new one."""
+    bound = conversations.binding(db, wish.conversation_id, agent.name) if wish.conversation_id else None
+    if wish.session_id is not None:
+        existing = records.find(db, agent.name, wish.session_id)
+    else:
+        existing = records.by_key(db, bound.session_key) if bound and bound.session_key else None
+
+    if existing:
+        session = access.enter(db, actor, existing, Use.TURN)
+    else:
+        # Nobody else could know the id of a session allocated on demand, so it is always private.
+        shared = wish.shared if wish.session_id else False
+        session = access.create(db, actor, agent, chosen_id=wish.session_id, pinned=wish.version, shared=shared)
+
+    version = versions.by_id(db, session.version_id)
+    assert version, "a version cannot be deleted before its sessions"
+    if wish.version not in (None, version.number):
+        raise Invalid(f"The session {session.id} runs version {version.number}. Start a new one for {wish.version}.")
+    if not version.hosted.speaks(protocol):
+        raise Invalid(f"Version {version.number} of {agent.name} does not declare the {protocol} protocol.")
+
+    unbound = bound is None or bound.session_key is None
+    if wish.conversation_id and unbound:
+        conversations.bind(db, wish.conversation_id, agent.name, Binding(session.id, session.key))
+    return Seat(session, version, is_new=existing is None, replaces=bound.session_id if bound and unbound else None)

@@ -1,0 +1,91 @@
+"""The agent's side of response storage. Every id that it names is checked against the turn's subject."""
+
+from typing import Any
+
+from pydantic import BaseModel, ConfigDict, field_validator
+
+from innkeep.conversations import conversations, history, responses
+from innkeep.conversations.responses import UNFINISHED, Place
+from innkeep.db import Connection, Database
+from innkeep.errors import Invalid
+from innkeep.identity import Subject
+from innkeep.sessions.live import LiveSession, Turn
+from innkeep.wire import Id, Json
+
+
+class Snapshot(BaseModel):
+    """A response object as an agent stores it."""
+
+    model_config = ConfigDict(extra="allow")
+
+    id: Id
+    status: str = "completed"
+    output: list[Json] | None = None
+    previous_response_id: Id | None = None
+    conversation: Json | Id | None = None
+
+    @property
+    def conversation_id(self) -> str | None:
+        named = self.conversation.get("id") if isinstance(self.conversation, dict) else self.conversation
+        return str(named) if named else None
+
+    def to_wire(self) -> Json:
+        return {**self.model_dump(exclude_unset=True), "status": self.status}
+
+    @field_validator("previous_response_id", mode="before")
+    @classmethod
+    def _blank_is_absent(cls, given: Any) -> Any:
+        return given or None
+
+
+class NewResponse(BaseModel):
+    response: Snapshot
+    input_items: list[Json] = []
+    history_item_ids: list[Id] = []
+
+
+class ResponseStorage:
+    def __init__(self, database: Database) -> None:
+        self._database = database
+
+    async def create(self, live: LiveSession, subject: Subject, new: NewResponse) -> None:
+        turn = _turn(live, subject, new.response)
+        await self._database.write(_create, live, subject, turn, new)
+        _settle_if_over(live, turn, new.response)
+
+    async def update(self, live: LiveSession, subject: Subject, response_id: str, snapshot: Snapshot) -> None:
+        def update(db: Connection) -> None:
+            stored = responses.owned(db, subject, response_id, live.session.agent_name)
+            if snapshot.id != response_id:
+                raise Invalid("The response's id differs from the one in the path.", param="id")
+            if snapshot.conversation_id not in (None, stored.conversation_id):
+                conversations.owned(db, subject, snapshot.conversation_id or "")
+            responses.update(db, stored, snapshot.to_wire())
+
+        await self._database.write(update)
+        _settle_if_over(live, _turn(live, subject, snapshot), snapshot)
+
+
+def _turn(live: LiveSession, subject: Subject, snapshot: Snapshot) -> Turn | None:
+    turn = live.turn_answering(snapshot.id)
+    if turn and turn.subject != subject:
+        raise responses.missing(snapshot.id)
+    return turn
+
+
+def _create(db: Connection, live: LiveSession, subject: Subject, turn: Turn | None, new: NewResponse) -> None:
+    # What the turn was admitted with is trusted over what the agent repeats, and needs no second check.
+    conversation_id = turn.conversation_id if turn else new.response.conversation_id
+    previous_id = turn.previous_response_id if turn else new.response.previous_response_id
+    if turn is None and conversation_id:
+        conversations.owned(db, subject, conversation_id)
+    if turn is None and previous_id:
+        responses.owned(db, subject, previous_id)
+    history.refuse_foreign(db, subject, new.history_item_ids)
+    place = Place(subject, live.session.agent_name, live.session.key, conversation_id, previous_id)
+    responses.create(db, place, new.response.to_wire(), new.input_items)
+
+
+def _settle_if_over(live: LiveSession, turn: Turn | None, snapshot: Snapshot) -> None:
+    if turn and turn.background and snapshot.status not in UNFINISHED:
+        live.settle(turn)
