@@ -1,0 +1,1 @@
+"""HTTP only: the public routes, and the routes that sandboxes call back."""

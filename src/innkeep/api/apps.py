@@ -1,0 +1,69 @@
+"""The two applications. A sandbox's listener serves only the second, so no caller's route exists for it."""
+
+from collections.abc import Iterable
+from importlib.metadata import version
+from typing import Any
+
+from fastapi import APIRouter, FastAPI, Response
+from fastapi_offline import FastAPIOffline
+
+from innkeep.api import inference, refusals
+from innkeep.api.platform import state, storage, token
+from innkeep.api.public import agents, conversations, files, invocations, responses, sessions, versions
+from innkeep.api.routing import JsonResponse
+from innkeep.services import Services
+from innkeep.settings import PROJECT_PATH
+
+OPENAI_BASES = {
+    "/openai/v1": True,
+    "/agents/{agent}/endpoint/protocols/openai": True,
+    "/agents/{agent}/endpoint/protocols/openai/v1": False,  # from an older page of Foundry's, so left out of /docs
+}
+# Spans would carry paths and queries, which hold users' text.
+_OPTIONS: dict[str, Any] = {"redirect_slashes": False, "telemetry": {"tracing": False, "metrics": False, "logs": False}}
+
+
+def public_app(services: Services) -> FastAPI:
+    app = FastAPIOffline(
+        title="Innkeep", version=version("innkeep"), redoc_url=None, static_url="/docs/static", **_OPTIONS
+    )
+    app.get("/healthz", tags=["Server"])(health)
+    for base, documented in OPENAI_BASES.items():
+        _include(app, [responses.router, conversations.router], base, include_in_schema=documented)
+    _include(app, [invocations.router, sessions.router, files.router, versions.router, agents.router, inference.router])
+    _declare_bearer_scheme(app)
+    return _finished(app, services)
+
+
+def platform_app(services: Services) -> FastAPI:
+    app = FastAPI(openapi_url=None, **_OPTIONS)
+    _include(app, [storage.router, state.router, inference.responses_router, inference.router])
+    app.include_router(token.router)
+    return _finished(app, services)
+
+
+async def health() -> Response:
+    """Answers once the server takes requests. It needs no key."""
+    return JsonResponse({"status": "ok"})
+
+
+def _include(app: FastAPI, routers: Iterable[APIRouter], base: str = "", **options: Any) -> None:
+    for router in routers:
+        app.include_router(router, prefix=PROJECT_PATH + base, **options)
+
+
+def _declare_bearer_scheme(app: FastAPI) -> None:
+    describe = app.openapi
+
+    def described() -> dict[str, Any]:
+        document = describe()
+        document["components"]["securitySchemes"] = {"key": {"type": "http", "scheme": "bearer"}}
+        return document | {"security": [{"key": []}]}
+
+    app.openapi = described  # type: ignore[method-assign]
+
+
+def _finished(app: FastAPI, services: Services) -> FastAPI:
+    app.state.services = services
+    refusals.install(app)
+    return app

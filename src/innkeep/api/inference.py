@@ -1,0 +1,35 @@
+"""Model calls, from callers and from sandboxes."""
+
+from fastapi import Response
+
+from innkeep.api.relayed import Relayed
+from innkeep.api.routing import Call, Router
+from innkeep.errors import Forbidden
+from innkeep.models.proxy import Operation
+from innkeep.wire import Json
+
+router = Router("Models", "/openai/v1")
+responses_router = Router("Models", "/openai/v1")
+
+
+def infer(call: Call, operation: Operation, request: Json) -> Response:
+    if call.sandbox is None:
+        call.actor.require_user()
+    return Relayed(call.services.models.infer(operation, request, lambda: call.subject))
+
+
+@router.post("/chat/completions")
+async def create_chat_completion(call: Call, request: Json) -> Response:
+    return infer(call, "chat/completions", request)
+
+
+@router.post("/embeddings")
+async def create_embeddings(call: Call, request: Json) -> Response:
+    return infer(call, "embeddings", request)
+
+
+@responses_router.post("/responses")
+async def create_model_response(call: Call, request: Json) -> Response:
+    if request.get("agent_reference"):
+        raise Forbidden("A sandbox may not call an agent.")
+    return infer(call, "responses", request)

@@ -1,0 +1,1 @@
+"""Routes for sandboxes, answered on the loopback of each."""

@@ -1,0 +1,79 @@
+"""Response storage, as the AgentServer SDK calls it."""
+
+from typing import Annotated
+
+from fastapi import Query, Response
+from pydantic import BaseModel
+
+from innkeep.api.platform.callback import sandbox_of
+from innkeep.api.routing import Call, JsonResponse, PagingQuery, Router
+from innkeep.conversations import history, responses
+from innkeep.conversations.responses import Stored
+from innkeep.db import Connection
+from innkeep.turns.storage import NewResponse, Snapshot
+from innkeep.wire import Id, Json
+
+router = Router("Storage", "/storage")
+
+
+class Batch(BaseModel):
+    item_ids: list[Id]
+
+
+def _own(db: Connection, call: Call, response_id: str) -> Stored:
+    """Another agent's response is out of reach: its items cross only through the handoff filter."""
+    return responses.owned(db, call.subject, response_id, sandbox_of(call).session.agent_name)
+
+
+@router.post("/responses")
+async def create_response(call: Call, new: NewResponse) -> Response:
+    await call.services.storage.create(sandbox_of(call), call.subject, new)
+    return JsonResponse({})
+
+
+@router.post("/responses/{response_id}")
+async def update_response(call: Call, response_id: str, snapshot: Snapshot) -> Response:
+    await call.services.storage.update(sandbox_of(call), call.subject, response_id, snapshot)
+    return JsonResponse({})
+
+
+@router.get("/responses/{response_id}")
+async def get_response(call: Call, response_id: str) -> Response:
+    def read(db: Connection) -> Json:
+        stored = _own(db, call, response_id)
+        if stored.reserved:
+            raise responses.missing(response_id)  # the SDK asks in order to learn whether it has stored it
+        return responses.whole(db, stored)
+
+    return JsonResponse(await call.database.read(read))
+
+
+@router.delete("/responses/{response_id}")
+async def delete_response(call: Call, response_id: str) -> Response:
+    await call.database.write(lambda db: responses.delete(db, _own(db, call, response_id)))
+    return JsonResponse({"id": response_id, "object": "response", "deleted": True})
+
+
+@router.get("/responses/{response_id}/input_items")
+async def list_input_items(call: Call, response_id: str, paging: PagingQuery) -> Response:
+    reader = sandbox_of(call).session.agent_name
+    page = await call.database.read(lambda db: history.input_page(db, _own(db, call, response_id), paging, reader))
+    return JsonResponse(page.to_wire(dict))
+
+
+@router.get("/history/item_ids")
+async def list_history(
+    call: Call,
+    limit: Annotated[int, Query(ge=-1)] = -1,
+    previous_response_id: str | None = None,
+    conversation_id: str | None = None,
+) -> Response:
+    reader = sandbox_of(call).session.agent_name
+    ids = await call.database.read(history.item_ids, call.subject, reader, previous_response_id, conversation_id)
+    return JsonResponse(ids if limit == -1 else ids[max(len(ids) - limit, 0) :])
+
+
+@router.post("/items/batch/retrieve")
+async def retrieve_items(call: Call, batch: Batch) -> Response:
+    reader = sandbox_of(call).session.agent_name
+    return JsonResponse(await call.database.read(history.retrieve, call.subject, reader, batch.item_ids))

@@ -1,0 +1,36 @@
+from fastapi import Response
+
+from innkeep.api.relayed import Relayed
+from innkeep.api.routing import Call, Router
+from innkeep.turns.invocations import Message
+from innkeep.turns.seating import Wish
+
+router = Router("Invocations", "/agents/{agent}/endpoint/protocols/invocations")
+
+
+async def _message(call: Call) -> Message:
+    return Message(call.method, call.query_params.multi_items(), call.headers, await call.body())
+
+
+@router.post("")
+async def invoke(call: Call, agent: str, agent_session_id: str | None = None) -> Response:
+    """Any body goes to the agent, and its answer comes back. Only the query chooses the session."""
+    wish = Wish(agent_session_id, shared=call.asks_for_sharing)
+    return Relayed(call.services.invocations.take(call.actor, agent, wish, await _message(call)))
+
+
+@router.get("/docs/openapi.json")
+async def describe_invocations(call: Call, agent: str, agent_session_id: str | None = None) -> Response:
+    """The agent's own description of its bodies, if it has one. This starts a session, as a turn does."""
+    return Relayed(call.services.invocations.describe(call.actor, agent, Wish(agent_session_id), await _message(call)))
+
+
+@router.get("/{invocation_id}")
+async def get_invocation(call: Call, agent: str, invocation_id: str) -> Response:
+    return Relayed(call.services.invocations.follow_up(call.actor, agent, invocation_id, "", await _message(call)))
+
+
+@router.post("/{invocation_id}/cancel")
+async def cancel_invocation(call: Call, agent: str, invocation_id: str) -> Response:
+    message = await _message(call)
+    return Relayed(call.services.invocations.follow_up(call.actor, agent, invocation_id, "/cancel", message))

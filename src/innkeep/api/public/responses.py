@@ -1,0 +1,60 @@
+"""Responses, under every base path. The agent is named by the path or by `agent_reference`."""
+
+from fastapi import Response
+
+from innkeep.api.inference import infer
+from innkeep.api.relayed import Relayed
+from innkeep.api.routing import Call, JsonResponse, PagingQuery, Router
+from innkeep.conversations import history, responses
+from innkeep.db import Connection
+from innkeep.db.paging import Page
+from innkeep.errors import Invalid
+from innkeep.turns.requests import ResponseRequest
+from innkeep.wire import Json
+
+router = Router("Responses", "/responses")
+
+
+@router.post("")
+async def create_response(call: Call, request: ResponseRequest) -> Response:
+    """One turn of an agent or, with no agent named, one call of the upstream model."""
+    referenced = request.agent_reference.name if request.agent_reference else None
+    agent = call.path_params.get("agent", referenced)
+    if referenced not in (None, agent):
+        raise Invalid("`agent_reference` names another agent than the path does.", param="agent_reference")
+    if agent is None:
+        if request.agent_session_id or "agent" in (request.model_extra or {}):
+            raise Invalid('Name the agent, as `agent_reference: {"type": "agent_reference", "name": ...}`.')
+        return infer(call, "responses", await call.json())
+    return Relayed(call.services.responses.take(call.actor, agent, request, call.headers, call.asks_for_sharing))
+
+
+@router.get("/{response_id}")
+async def get_response(
+    call: Call, response_id: str, stream: bool = False, starting_after: int | None = None
+) -> Response:
+    """With `stream`, replays the events of a background response."""
+    if stream:
+        return Relayed(call.services.follow_ups.replay(call.actor, response_id, starting_after))
+    return JsonResponse(await call.services.follow_ups.get(call.actor, response_id))
+
+
+@router.post("/{response_id}/cancel")
+async def cancel_response(call: Call, response_id: str) -> Response:
+    return JsonResponse(await call.services.follow_ups.cancel(call.actor, response_id))
+
+
+@router.delete("/{response_id}")
+async def delete_response(call: Call, response_id: str) -> Response:
+    await call.database.write(lambda db: responses.delete(db, responses.reach(db, call.actor, response_id)))
+    return JsonResponse({"id": response_id, "object": "response", "deleted": True})
+
+
+@router.get("/{response_id}/input_items")
+async def list_input_items(call: Call, response_id: str, paging: PagingQuery) -> Response:
+    """The history that the response followed, and its own input."""
+
+    def read(db: Connection) -> Page[Json]:
+        return history.input_page(db, responses.reach(db, call.actor, response_id), paging)
+
+    return JsonResponse((await call.database.read(read)).to_wire(dict))

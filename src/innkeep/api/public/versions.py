@@ -1,0 +1,92 @@
+from typing import Annotated
+
+from fastapi import Query, Response
+from fastapi.responses import FileResponse, PlainTextResponse
+from starlette.datastructures import UploadFile
+
+from innkeep.agents import registry, versions
+from innkeep.agents.archive import MAX_ZIP_BYTES
+from innkeep.agents.definition import VersionRequest
+from innkeep.agents.versions import Version
+from innkeep.api.routing import ADMIN_ONLY, Call, JsonResponse, Router
+from innkeep.db import Connection
+from innkeep.db.paging import Page, Paging
+from innkeep.errors import Invalid
+from innkeep.settings import MEBIBYTE
+from innkeep.wire import parse_json, validated
+
+router = Router("Versions", "/agents/{agent}")
+
+SHA256_HEADER = "x-ms-code-zip-sha256"
+
+
+class VersionListing(Paging):
+    include_drafts: bool = False
+
+
+async def deploy(call: Call, agent: str | None, *, must_be_new: bool = False) -> Version:
+    if not call.headers.get("content-type", "").lower().startswith("multipart/"):
+        validated(VersionRequest, await call.json())
+        raise Invalid("A hosted agent needs its code. Send multipart/form-data with the parts `metadata` and `code`.")
+    call.body_limit = MAX_ZIP_BYTES + MEBIBYTE
+    async with call.form(max_files=2, max_fields=4) as form:
+        metadata, code = form.get("metadata"), form.get("code")
+        if metadata is None or not isinstance(code, UploadFile):
+            raise Invalid("Send two parts: `metadata`, the definition as JSON, and `code`, the zip as a file.")
+        text = metadata if isinstance(metadata, str) else await metadata.read(MEBIBYTE)
+        envelope = parse_json(text, "The part `metadata`")
+        request, sha256 = validated(VersionRequest, envelope), call.headers.get(SHA256_HEADER)
+        name = agent or str(envelope.get("name") or "")
+        return await call.services.deployer.deploy(name, request, code.file, sha256=sha256, must_be_new=must_be_new)
+
+
+@router.post("/versions", dependencies=ADMIN_ONLY)
+async def create_version(call: Call, agent: str) -> Response:
+    """Multipart: `metadata` is `{definition, metadata?, description?}`, `code` the zip. The first makes the agent."""
+    return JsonResponse((await deploy(call, agent)).to_wire(with_secrets=True))
+
+
+@router.get("/versions")
+async def list_versions(call: Call, agent: str, listing: Annotated[VersionListing, Query()]) -> Response:
+    def read(db: Connection) -> Page[Version]:
+        return versions.page(db, registry.get(db, agent).id, listing, include_drafts=listing.include_drafts)
+
+    page = await call.database.read(read)
+    return JsonResponse(page.to_wire(lambda version: version.to_wire(with_secrets=call.actor.oversees)))
+
+
+@router.get("/versions/{version}")
+async def get_version(call: Call, agent: str, version: str) -> Response:
+    """Only an admin is shown the environment variables."""
+    found = await call.database.read(versions.get, agent, version)
+    return JsonResponse(found.to_wire(with_secrets=call.actor.oversees))
+
+
+@router.delete("/versions/{version}", dependencies=ADMIN_ONLY)
+async def delete_version(call: Call, agent: str, version: str, force: bool = False) -> Response:
+    """Its sessions and their files go too."""
+    await call.services.retirement.delete(agent, version, force=force)
+    return JsonResponse({"object": "agent.version.deleted", "name": agent, "version": version, "deleted": True})
+
+
+@router.get("/versions/{version}/build_log", dependencies=ADMIN_ONLY)
+async def get_build_log(call: Call, agent: str, version: str) -> Response:
+    """What the build has printed so far."""
+    log = call.services.artifacts.build_log((await call.database.read(versions.get, agent, version)).id)
+    return PlainTextResponse(log.read_bytes() if log.exists() else b"")
+
+
+@router.get("/code:download", dependencies=ADMIN_ONLY)
+async def download_code(call: Call, agent: str, agent_version: str | None = None) -> Response:
+    def read(db: Connection) -> Version | None:
+        return (
+            versions.get(db, agent, agent_version) if agent_version else versions.latest(db, registry.get(db, agent).id)
+        )
+
+    version = await call.database.read(read)
+    assert version, "an agent goes with its last version"
+    headers = {
+        "x-ms-agent-version": version.number,
+        SHA256_HEADER: version.hosted.code_configuration.content_hash or "",
+    }
+    return FileResponse(call.services.artifacts.code_zip(version.id), headers=headers, media_type="application/zip")

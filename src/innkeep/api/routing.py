@@ -1,0 +1,132 @@
+"""What every route shares. A route of a `Router` cannot run before its request is authenticated."""
+
+from collections.abc import AsyncGenerator, Callable, Coroutine
+from typing import Annotated, Any
+
+from fastapi import APIRouter, Depends, Query, Request, Response
+from fastapi.routing import APIRoute
+from pydantic_core import to_json
+
+from innkeep.db import Database
+from innkeep.db.paging import Paging
+from innkeep.errors import Invalid, TooLarge, Unauthenticated
+from innkeep.identity import Actor, Subject
+from innkeep.identity.subjects import USER_HEADER
+from innkeep.services import Services
+from innkeep.sessions.live import CALL_ID_HEADER, LiveSession, Turn
+from innkeep.settings import MEBIBYTE
+from innkeep.wire import MAX_BODY_BYTES, parse_json
+
+SHARING_HEADER = "x-innkeep-session-sharing"
+
+PagingQuery = Annotated[Paging, Query()]
+
+
+class Call(Request):
+    """An authenticated request, from a caller or from a sandbox."""
+
+    actor: Actor
+    """Set only for a caller."""
+    body_limit = MAX_BODY_BYTES
+
+    @property
+    def services(self) -> Services:
+        services: Services = self.app.state.services
+        return services
+
+    @property
+    def database(self) -> Database:
+        return self.services.database
+
+    @property
+    def sandbox(self) -> LiveSession | None:
+        """Known from the listener that took the connection, so a request cannot choose it."""
+        live: LiveSession | None = self.scope.get("state", {}).get("sandbox")
+        return live
+
+    @property
+    def subject(self) -> Subject:
+        live = self.sandbox
+        return live.subject_for(self.headers.get(CALL_ID_HEADER)) if live else self.actor.subject
+
+    @property
+    def turn(self) -> Turn | None:
+        """The sandbox's turn that this request is part of, where that is certain."""
+        live = self.sandbox
+        return live.turn_for(self.headers.get(CALL_ID_HEADER)) if live else None
+
+    @property
+    def asks_for_sharing(self) -> bool | None:
+        declared = self.headers.get(SHARING_HEADER)
+        if declared is not None and declared.lower() not in ("shared", "private"):
+            raise Invalid(f'{SHARING_HEADER} is "shared" or "private".', param=SHARING_HEADER)
+        return None if declared is None else declared.lower() == "shared"
+
+    async def stream(self) -> AsyncGenerator[bytes, None]:
+        size = 0
+        self._check_size(int(self.headers.get("content-length", 0)))
+        async for chunk in super().stream():
+            size += len(chunk)
+            self._check_size(size)
+            yield chunk
+
+    async def json(self) -> Any:
+        if not hasattr(self, "_json"):
+            self._json = parse_json(await self.body())
+        return self._json
+
+    async def authenticate(self) -> None:
+        scheme, _, token = self.headers.get("authorization", "").partition(" ")
+        if scheme.lower() != "bearer" or not (token := token.strip()):
+            raise Unauthenticated("Send a key or a token as `Authorization: Bearer ...`.")
+        if live := self.sandbox:
+            live.check_credential(token)
+        else:
+            users, may_store = self.headers.getlist(USER_HEADER), self.method in ("POST", "PUT")
+            self.actor = await self.services.authenticator.authenticate(token, users, may_store=may_store)
+
+    def _check_size(self, size: int) -> None:
+        if size > self.body_limit:
+            raise TooLarge(f"The request body is over this route's limit of {self.body_limit // MEBIBYTE} MiB.")
+
+
+class _Route(APIRoute):
+    def get_route_handler(self) -> Callable[[Request], Coroutine[Any, Any, Response]]:
+        handle = super().get_route_handler()
+
+        async def authenticated(request: Request) -> Response:
+            call = Call(request.scope, request.receive)
+            await call.authenticate()
+            if "\0" in call.scope["path"] or b"%00" in call.scope["query_string"]:
+                raise Invalid("The URL holds a NUL character. Remove it.")
+            # FastAPI would reduce a refusal of the body to a bare 400.
+            if self.body_field and await call.body():
+                await call.json()
+                if "json" not in call.headers.get("content-type", "json"):
+                    raise Invalid("The body is JSON, so send `Content-Type: application/json`.")
+            return await handle(call)
+
+        return authenticated
+
+
+class Router(APIRouter):
+    def __init__(self, tag: str, prefix: str = "") -> None:
+        super().__init__(prefix=prefix, tags=[tag], route_class=_Route, strict_content_type=False)
+
+
+async def _require_admin(call: Call) -> None:
+    call.actor.require_admin()
+
+
+ADMIN_ONLY = [Depends(_require_admin)]
+
+
+class JsonResponse(Response):
+    media_type = "application/json"
+
+    def render(self, content: Any) -> bytes:
+        return to_json(content)
+
+
+def no_content() -> Response:
+    return Response(status_code=204)

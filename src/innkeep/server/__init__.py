@@ -1,0 +1,1 @@
+"""The server process: its certificates, its log, and its start and end."""

@@ -1,0 +1,84 @@
+"""Puts the applications behind sockets: the public port, and the ports inside each sandbox."""
+
+import asyncio
+import socket
+import ssl
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+
+import uvicorn
+from fastapi import FastAPI
+from uvicorn.protocols.http.httptools_impl import HttpToolsProtocol
+from uvicorn.server import ServerState
+
+from innkeep.sandbox.interface import Endpoint
+from innkeep.sessions.launcher import PLATFORM_PORT, TOKEN_PORT, Endpoints
+from innkeep.sessions.live import LiveSession
+
+# Longer than clients keep an idle connection, so that they close it first and never race with the server.
+KEEP_ALIVE_SECONDS = 75
+
+
+def _config(app: FastAPI, drain_seconds: int | None = None) -> uvicorn.Config:
+    config = uvicorn.Config(
+        app,
+        http=HttpToolsProtocol,
+        ws="none",
+        lifespan="off",
+        log_config=None,
+        access_log=False,
+        proxy_headers=False,
+        server_header=False,
+        timeout_keep_alive=KEEP_ALIVE_SECONDS,
+        timeout_graceful_shutdown=drain_seconds,
+    )
+    config.load()
+    return config
+
+
+class PublicServer(uvicorn.Server):
+    def __init__(self, app: FastAPI, tls: ssl.SSLContext, drain_seconds: int) -> None:
+        super().__init__(_config(app, drain_seconds))
+        self.config.ssl = tls
+
+    @contextmanager
+    def capture_signals(self) -> Iterator[None]:
+        """Uvicorn would raise the signal again when it has drained, before the sandboxes are stopped."""
+        yield
+
+    async def shutdown(self, sockets: list[socket.socket] | None = None) -> None:
+        draining = asyncio.create_task(super().shutdown(sockets))
+        while not draining.done():
+            # Closing TLS waits for the peer's goodbye, which a client with an idle connection never sends.
+            closing = [
+                connection.transport
+                for connection in self.server_state.connections
+                if connection.transport.is_closing() and not connection.transport.get_write_buffer_size()
+            ]
+            await asyncio.wait([draining], timeout=0.2)
+            for transport in closing:
+                transport.abort()
+        await draining
+
+
+def listen(host: str, port: int) -> socket.socket:
+    try:
+        return socket.create_server(
+            (host, port), family=socket.AF_INET6 if ":" in host else socket.AF_INET, backlog=2048
+        )
+    except OSError as error:
+        raise OSError(f"Cannot listen on {host}:{port}: {error.strerror}. Choose another --host or --port.") from None
+
+
+def inside_sandboxes(app: FastAPI, tls: ssl.SSLContext) -> Endpoints:
+    config = _config(app)
+
+    def endpoints(live: LiveSession) -> Sequence[Endpoint]:
+        state = ServerState()
+
+        def protocol() -> asyncio.Protocol:
+            return HttpToolsProtocol(config, state, {"sandbox": live})
+
+        return [Endpoint(PLATFORM_PORT, protocol, tls), Endpoint(TOKEN_PORT, protocol)]
+
+    return endpoints

@@ -1,0 +1,80 @@
+"""Wiring: builds the server's parts and hands each what it needs."""
+
+import time
+from pathlib import Path
+
+from innkeep.agents.artifacts import Artifacts
+from innkeep.agents.build import Builder
+from innkeep.agents.deployer import Deployer
+from innkeep.conversations import conversations, responses
+from innkeep.db import Connection, Database
+from innkeep.identity.authenticator import Authenticator
+from innkeep.models.proxy import ModelProxy
+from innkeep.models.upstream import Upstream
+from innkeep.sandbox.interface import Backend
+from innkeep.sandbox.namespaces import NamespaceBackend, NamespaceJobs
+from innkeep.sessions.fleet import Fleet
+from innkeep.sessions.launcher import Launcher
+from innkeep.sessions.logs import SessionLogs
+from innkeep.sessions.retirement import Retirement
+from innkeep.sessions.service import Sessions
+from innkeep.settings import DAY, MEBIBYTE, Settings
+from innkeep.state import items as state_items
+from innkeep.tasks import Tasks
+from innkeep.turns.follow_ups import FollowUps
+from innkeep.turns.invocations import InvocationTurns
+from innkeep.turns.recovery import Recovery
+from innkeep.turns.responses import ResponseTurns
+from innkeep.turns.storage import ResponseStorage
+
+
+class Services:
+    def __init__(self, settings: Settings, database: Database, *, own_ca: Path, all_cas: Path) -> None:
+        self.settings, self.database, self.tasks = settings, database, Tasks()
+        data = settings.data
+        self.authenticator = Authenticator(database)
+        self.upstream = Upstream(settings)
+        self.models = ModelProxy(database, self.upstream)
+
+        self.backend: Backend = NamespaceBackend(
+            data, fork=settings.session_start == "fork", egress_private_hosts=settings.egress_private_hosts
+        )
+        self.artifacts = Artifacts(data)
+        self.launcher = Launcher(settings, self.artifacts, self.backend, own_ca=own_ca, all_cas=all_cas)
+        builder = Builder(NamespaceJobs(data), settings.build_cache or data / "build-cache")
+        self.deployer = Deployer(database, self.artifacts, builder, self.backend, self.launcher.prepare, self.tasks)
+
+        self.logs = SessionLogs(data, settings.session_log_mb * MEBIBYTE)
+        self.fleet = Fleet(settings, database, self.backend, self.launcher, self.logs)
+        self.sessions = Sessions(settings, database, self.backend, self.fleet, self.logs)
+        self.retirement = Retirement(database, self.sessions, self.deployer)
+
+        self.recovery = self.fleet.lifecycle = Recovery(settings, database, self.backend, self.fleet, self.tasks)
+        self.responses = ResponseTurns(settings, database, self.fleet, self.sessions)
+        self.follow_ups = FollowUps(settings, database, self.fleet, self.recovery)
+        self.invocations = InvocationTurns(settings, database, self.fleet)
+        self.storage = ResponseStorage(database)
+
+    async def start(self) -> None:
+        await self.deployer.resume()
+        await self.recovery.after_restart()
+        for sweep in (self.sessions.sweep, self.recovery.sweep, self._expire):
+            self.tasks.repeat(sweep, self.settings.sweep_interval)
+
+    async def close(self) -> None:
+        await self.fleet.close()
+        await self.tasks.close()
+        await self.backend.close()
+        await self.upstream.close()
+
+    async def _expire(self) -> None:
+        await self.database.write(_delete_expired, self.settings.history_retention_days)
+        await self.database.scrub()
+
+
+def _delete_expired(db: Connection, history_days: float | None) -> None:
+    state_items.delete_expired(db)
+    if history_days:
+        cutoff = time.time() - history_days * DAY
+        conversations.delete_unused(db, cutoff)
+        responses.delete_older(db, cutoff)
