@@ -14,3 +14,10 @@ def with_mode(name, mode):
     entry = zipfile.ZipInfo(name)
     entry.external_attr = mode << 16
     return entry
+
+
+def write(folder, files):
+    for name, content in files.items():
+        (folder / name).parent.mkdir(parents=True, exist_ok=True)
+        (folder / name).write_bytes(content if isinstance(content, bytes) else content.encode())
+    return folder
