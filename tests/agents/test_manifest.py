@@ -195,8 +195,24 @@ def test_an_unused_setting_is_noted(tmp_path):
 
 
 KEYS = st.sampled_from(
-    "project config $ref name env environmentVariables metadata protocols container resources runtime "
-    "codeConfiguration entryPoint startupCommand sessionConfiguration kind".split()
+    [
+        "project",
+        "config",
+        "$ref",
+        "name",
+        "env",
+        "environmentVariables",
+        "metadata",
+        "protocols",
+        "container",
+        "resources",
+        "runtime",
+        "codeConfiguration",
+        "entryPoint",
+        "startupCommand",
+        "sessionConfiguration",
+        "kind",
+    ]
 )
 VALUES = st.recursive(st.none() | st.text(max_size=5), lambda inner: st.lists(inner) | st.dictionaries(KEYS, inner))
 

@@ -137,8 +137,8 @@ class _Declaration:
             if script := find_file(self.source, *DEFAULT_SCRIPTS):
                 return ["python", script.name]
             raise Invalid(
-                f"{self.source} has no {DEFAULT_SCRIPTS[0]}. Add one, or name the script as codeConfiguration.entryPoint"
-                " in azure.yaml."
+                f"{self.source} has no {DEFAULT_SCRIPTS[0]}. Add one, or name the script as"
+                " codeConfiguration.entryPoint in azure.yaml."
             )
         try:
             words = given if isinstance(given, list) else shlex.split(re.sub(r"(?<=[\w.])\\(?=\w)", "/", given))
