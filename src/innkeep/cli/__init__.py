@@ -1,27 +1,43 @@
 """The `innkeep` command. A command's module is imported only when it runs, so that help is instant."""
 
+import os
 import sys
+from typing import Any
 
 from cyclopts import App, config
 
 from innkeep.errors import Refusal
 
-app = App(
-    name="innkeep",
-    help="A self-hosted server for AI agents that serve many users.",
-    config=config.Env("INNKEEP_", command=False),
-)
+app = App(name="innkeep", help="A self-hosted server for AI agents that serve many users.")
 
 COMMANDS = {
+    "demo": ("demo:demo", "Show two users of one agent being kept apart."),
+    "dev": ("dev:dev", "Serve an agent's folder, and deploy it on every change."),
     "serve": ("serve:serve", "Run the server."),
     "keys": ("keys:app", "Create, list and revoke API keys."),
+    "deploy": ("deploy:deploy", "Deploy the agents in a folder."),
+    "invoke": ("invoke:invoke", "Send an agent a message."),
+    "agents": ("agents:app", "List and manage agents and their versions."),
+    "sessions": ("sessions:app", "List, stop and delete an agent's sessions."),
+    "files": ("files:app", "List, read, write and delete a session's files."),
+    "logs": ("sessions:logs", "Print a session's log."),
 }
-for name, (target, summary) in COMMANDS.items():
-    app.command(f"innkeep.cli.{target}", name=name, help=summary)
+# Only here is every flag also a variable: a stray INNKEEP_FORCE or INNKEEP_USER must not steer other commands.
+TAKE_SERVER_SETTINGS = {"serve"}
+
+for position, (name, (target, summary)) in enumerate(COMMANDS.items()):
+    extra: dict[str, Any] = {"config": config.Env("INNKEEP_", command=False)} if name in TAKE_SERVER_SETTINGS else {}
+    app.command(f"innkeep.cli.{target}", name=name, help=summary, sort_key=position, **extra)
 
 
 def main() -> None:
     try:
         app()
+    except BrokenPipeError:  # as in `innkeep logs | head`; the interpreter flushes stdout once more on exit
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        sys.exit(1)
     except (Refusal, OSError) as error:
-        sys.exit(f"innkeep: {error}")
+        from innkeep.cli.output import complain
+
+        complain(str(error))
+        sys.exit(1)

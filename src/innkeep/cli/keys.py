@@ -1,11 +1,11 @@
 """Keys are managed on the server's machine, straight in its database, whether or not it runs."""
 
-import json
 from dataclasses import asdict
-from pathlib import Path
 
 from cyclopts import App
 
+from innkeep.cli import output
+from innkeep.cli.options import AsJson, DataFolder
 from innkeep.db import Database
 from innkeep.identity import Role, keys
 from innkeep.settings import DEFAULT_DATA
@@ -14,7 +14,7 @@ app = App(name="keys", help="Create, list and revoke API keys.")
 
 
 @app.command
-def create(name: str, /, *, role: list[Role], data: Path = DEFAULT_DATA) -> None:
+def create(name: str, /, *, role: list[Role], data: DataFolder = DEFAULT_DATA) -> None:
     """Print a new key. It cannot be shown again.
 
     Parameters
@@ -23,22 +23,28 @@ def create(name: str, /, *, role: list[Role], data: Path = DEFAULT_DATA) -> None
         The caller. All of its keys reach the same data.
     role
         What this key may do; repeat it for more. Nothing implies delegate.
-    data
-        The server's data folder.
     """
     with Database(data) as database:
         print(database.write_now(keys.create, name, role))
 
 
 @app.command(name="list")
-def list_keys(*, data: Path = DEFAULT_DATA) -> None:
+def list_keys(*, as_json: AsJson = False, data: DataFolder = DEFAULT_DATA) -> None:
     """List keys by id. The keys themselves are not stored."""
+    columns: output.Columns = {
+        "Id": lambda key: key["id"],
+        "Caller": lambda key: key["caller"],
+        "Roles": lambda key: ",".join(key["roles"]),
+        "Created": lambda key: output.local_time(key["created_at"]),
+        "Revoked": lambda key: output.local_time(key["revoked_at"]),
+    }
     with Database(data) as database:
-        print(json.dumps([asdict(key) for key in database.read_now(keys.list_all)]))
+        records = map(asdict, database.read_now(keys.list_all))
+    output.write_listing(records, columns, as_json=as_json, empty="No keys. `innkeep keys create` makes one.")
 
 
 @app.command
-def revoke(key_id: str, /, *, data: Path = DEFAULT_DATA) -> None:
+def revoke(key_id: str, /, *, data: DataFolder = DEFAULT_DATA) -> None:
     """Refuse a key from now on. Give its id, or the key."""
     with Database(data) as database:
         database.write_now(keys.revoke, key_id)

@@ -7,7 +7,7 @@ from sqlalchemy import Connection, inspect, text
 MIGRATIONS = Path(__file__).parent / "migrations"
 
 
-class UnknownFormat(Exception):
+class UnknownFormat(OSError):
     pass
 
 

@@ -1,0 +1,3 @@
+from innkeep.cli import main
+
+main()

@@ -1,0 +1,10 @@
+"""Options that several commands share."""
+
+from pathlib import Path
+from typing import Annotated
+
+from cyclopts import Parameter
+
+AsJson = Annotated[bool, Parameter(name="--json", negative=(), help="Print JSON.")]
+DataFolder = Annotated[Path, Parameter(env_var="INNKEEP_DATA", help="The server's data folder.")]
+User = Annotated[str | None, Parameter(help="Act for this end user.")]
