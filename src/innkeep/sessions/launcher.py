@@ -10,6 +10,7 @@ from innkeep.agents.artifacts import Artifacts
 from innkeep.agents.runtimes import find_runtime
 from innkeep.agents.versions import Version
 from innkeep.identity import subjects
+from innkeep.quiet import QUIET
 from innkeep.sandbox import interface as inside
 from innkeep.sandbox.interface import Backend, Endpoint, Launch, Limits, Log, Program, StartMode
 from innkeep.sessions import records
@@ -21,14 +22,6 @@ TOKEN_PORT = 8444
 TOKEN_PATH = "/token"
 CA_BUNDLE = "/etc/innkeep/ca.pem"
 
-# Left to their defaults, the SDKs report usage, probe the cloud's metadata address and print prompts to the log.
-QUIET = {
-    "APPLICATIONINSIGHTS_STATSBEAT_DISABLED_ALL": "true",
-    "APPLICATIONINSIGHTS_CONTROLPLANE_DISABLED": "true",
-    "MICROSOFT_OTEL_SDKSTATS_DISABLED": "true",
-    "OTEL_EXPERIMENTAL_RESOURCE_DETECTORS": "otel",
-    "OTEL_SDK_DISABLED": "true",
-}
 _DEFAULTS = {
     "PATH": f"{inside.DEPENDENCIES}/bin:/usr/local/bin:/usr/bin:/bin",
     "LANG": "C.UTF-8",
