@@ -6,9 +6,18 @@ from typing import Any
 
 from cyclopts import App, config
 
-from innkeep.errors import Refusal
+from innkeep.errors import Invalid, Refusal
 
-app = App(name="innkeep", help="A self-hosted server for AI agents that serve many users.")
+
+class _App(App):
+    def parse_args(self, *arguments: Any, **options: Any) -> Any:
+        try:
+            return super().parse_args(*arguments, **options)
+        except ValueError as error:  # from a class of options, such as Settings, that checks itself
+            raise Invalid(str(error)) from None
+
+
+app = _App(name="innkeep", help="A self-hosted server for AI agents that serve many users.")
 
 COMMANDS = {
     "demo": ("demo:demo", "Show two users of one agent being kept apart."),
