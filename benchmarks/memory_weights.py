@@ -31,7 +31,7 @@ class Task:
         if extracted:
             texts = list(dict.fromkeys(part for turn in texts for part in verbatim.statements(turn)))
         memories = [
-            Memory(str(n), "", "chat_summary", text, 1, n, extracted, None, "", 0, 0, None)
+            Memory(1, text, None, None, "", n, None, str(n), "", "chat_summary", extracted, 0)
             for n, text in enumerate(texts)
         ]
         self.index = ScopeIndex([Entry(memory) for memory in memories], np.array([vector(text) for text in texts]))

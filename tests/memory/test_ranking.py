@@ -18,7 +18,7 @@ def model():
 def ranked(model):
     def ranked(texts, query, extracted=False):
         memories = [
-            Memory(str(n), "", "user_profile", t, 1, n, extracted, None, "", 0, 0, None) for n, t in enumerate(texts)
+            Memory(1, t, None, None, "", n, None, str(n), "", "user_profile", extracted, 0) for n, t in enumerate(texts)
         ]
         index = ScopeIndex([Entry(memory) for memory in memories], model.embed(texts).vectors)
         found = index.search(Query(query, model.embed([query]).vectors[0], embedder.fluency(query)), 10)

@@ -63,7 +63,7 @@ class Testimony:
         own: set[int] = set()
         self._foreign: set[int] = set()
         said = []
-        for role, text in lines:
+        for role, text, _ in lines:
             # Whoever says a thing first is its author: a tool that repeats the user does not make the user an echo.
             if role == "user":
                 said.append(spoken := words(text))
@@ -80,14 +80,15 @@ class Testimony:
 
     def objection(self, candidate: Candidate) -> str | None:
         """Why a chat model's candidate cannot be put down to the user."""
-        if self.is_echo(candidate.content) or self.is_echo(candidate.evidence):
+        evidence = candidate.evidence or ""
+        if self.is_echo(candidate.content) or self.is_echo(evidence):
             return "echo"
-        if f" {' '.join(words(candidate.evidence))} " not in self._said or is_small_talk(candidate.evidence):
+        if f" {' '.join(words(evidence))} " not in self._said or is_small_talk(evidence):
             return "no_evidence"
-        grounds = [candidate.evidence, *(memory.content for memory in candidate.replaces)]
+        grounds = [evidence, *(memory.content for memory in candidate.replaces)]
         if not _numbers([candidate.content]) <= _numbers(grounds, spelled=True):
             return "unsupported"
-        return "unsupported" if set(terms(candidate.content)).isdisjoint(terms(candidate.evidence)) else None
+        return "unsupported" if set(terms(candidate.content)).isdisjoint(terms(evidence)) else None
 
 
 def _runs(spoken: list[str]) -> list[int]:

@@ -88,7 +88,7 @@ class ScopeIndex:
         self._spread = np.maximum(np.linalg.norm(self.vectors - self._centre, axis=1), 1e-6)
         self._traits = np.array([entry.traits for entry in self.entries], np.float32).T
         self._after_question = self._traits[3][self._nearby[TOPIC_REACH - 1]] * (rows > first)
-        self._revisions = np.array([entry.memory.revision for entry in self.entries])
+        self._stated_at = np.array([entry.memory.updated_at for entry in self.entries])
         self._weights = _SMALL + (_CROWDED - _SMALL) * min(1.0, count / CROWDED) ** 2
         self._index_terms()
 
@@ -158,12 +158,12 @@ class ScopeIndex:
         """Moves a memory just ahead of an older one that it contradicts, if it too bears on the query."""
         order: list[int] = ranked.tolist()
         rivals = ranked[:_RIVALS]
-        vectors, revisions = self.vectors[rivals], self._revisions[rivals]
+        vectors, stated_at = self.vectors[rivals], self._stated_at[rivals]
         relevance, likeness = vectors @ query.vector, vectors[:_LEADERS] @ vectors.T
-        newer, relevant = revisions > revisions[:_LEADERS, None], relevance > 0.45 * relevance[:_LEADERS, None]
+        newer, relevant = stated_at > stated_at[:_LEADERS, None], relevance > 0.45 * relevance[:_LEADERS, None]
         leaders, suspects = (newer & relevant & (likeness > RELATED)).nonzero()
         for _, leader, rival in sorted(
-            zip(revisions[suspects].tolist(), leaders.tolist(), suspects.tolist(), strict=True)
+            zip(stated_at[suspects].tolist(), leaders.tolist(), suspects.tolist(), strict=True)
         ):
             old, new = rivals.item(leader), rivals.item(rival)
             if order.index(new) > order.index(old) and self.entries[new].claim.outdates(

@@ -3,14 +3,15 @@
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-import orjson
 from pydantic import BaseModel, ConfigDict, ValidationError
+from pydantic_core import from_json, to_json
 
 from innkeep.errors import BadGateway
-from innkeep.memory.records import Candidate, Kind, Memory
+from innkeep.memory.records import Candidate, Kind, Memory, Usage
 from innkeep.memory.transcript import Line
 
 MAX_CANDIDATES = 100
+_SHOWN = ("user", "assistant")
 _KINDS: dict[Kind, str] = {
     "user_profile": "a lasting fact about the user, or a preference. One fact to a memory",
     "chat_summary": "a short summary of what the user said on one topic",
@@ -65,13 +66,13 @@ def request(
         instructions += f"\n\nThe store's operator says what to keep and what to leave out:\n{details}"
     data = {
         "memories": [{"number": n, "kind": old.kind, "content": old.content} for n, old in enumerate(known, 1)],
-        "conversation": [line._asdict() for line in lines if line.role in ("user", "assistant")],
+        "conversation": [{"role": role, "text": text} for role, text, _ in lines if text and role in _SHOWN],
     }
     return {
         "model": model,
         "messages": [
             {"role": "system", "content": instructions},
-            {"role": "user", "content": orjson.dumps(data).decode()},
+            {"role": "user", "content": to_json(data).decode()},
         ],
         "response_format": {
             "type": "json_schema",
@@ -87,7 +88,7 @@ def candidates(reply: Mapping[str, Any], known: Sequence[Memory]) -> list[Candid
     try:
         text = reply["choices"][0]["message"]["content"]
         # A server that ignores the schema lets the model put a code fence or a remark around its answer.
-        proposals = orjson.loads(text[text.index("{") : text.rindex("}") + 1])["memories"]
+        proposals = from_json(text[text.index("{") : text.rindex("}") + 1])["memories"]
         if isinstance(proposals, list):
             return [_candidate(proposal, known) for proposal in proposals[:MAX_CANDIDATES]]
     except (LookupError, TypeError, ValueError, AttributeError):
@@ -96,6 +97,12 @@ def candidates(reply: Mapping[str, Any], known: Sequence[Memory]) -> list[Candid
         "The chat model did not answer with the JSON that it was asked for, so nothing was stored. "
         "Use a model that supports structured output, or the chat_model 'builtin'."
     )
+
+
+def usage(reply: Mapping[str, Any]) -> Usage:
+    spent = reply["usage"] if isinstance(reply.get("usage"), dict) else {}
+    counts = {"input_tokens": spent.get("prompt_tokens"), "output_tokens": spent.get("completion_tokens")}
+    return Usage({name: count for name, count in counts.items() if isinstance(count, int)})
 
 
 def _candidate(proposed: Any, known: Sequence[Memory]) -> Candidate | None:

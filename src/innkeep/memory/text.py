@@ -61,6 +61,11 @@ def words(text: str) -> list[str]:
     return found
 
 
+def fingerprint(text: str) -> str:
+    """Equal for two statements that differ only in case, spacing and closing punctuation."""
+    return " ".join(text.casefold().split()).rstrip(".!。 ")
+
+
 def terms(text: str) -> list[str]:
     """What the text is indexed and searched by: stems, and overlapping pairs of letters where there are no spaces."""
     found: list[str] = []

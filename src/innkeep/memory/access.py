@@ -1,0 +1,209 @@
+"""Whose memories a request means, and whether it may have them. Every route to a memory passes through here."""
+
+from dataclasses import dataclass, replace
+from enum import Enum, auto
+from typing import Self
+
+from sqlalchemy import Table, bindparam, select
+
+from innkeep.db import Connection
+from innkeep.db.tables.identity import callers
+from innkeep.db.tables.memory import memory_scopes
+from innkeep.errors import Forbidden, Invalid, NotFound
+from innkeep.identity import Actor, Role, Subject, subjects
+from innkeep.ids import new_id
+from innkeep.memory import stores
+from innkeep.memory.stores import Store
+
+OWN_SCOPE = "{{$userId}}"
+MEMORY_USER_HEADER = "x-memory-user-id"
+
+_LABELS = select(memory_scopes.c.label, memory_scopes.c.id, memory_scopes.c.revision).where(
+    memory_scopes.c.subject_id == bindparam("subject"), memory_scopes.c.store_id == bindparam("store")
+)
+_ONE_LABEL = _LABELS.where(memory_scopes.c.label == bindparam("label"))
+
+
+class Use(Enum):
+    READ = auto()
+    CHANGE = auto()
+    """Alter or remove what is there. Unlike ADD, it leaves no trace of a user who has nothing."""
+    ADD = auto()
+
+
+class NeedsWrite(Exception):
+    """Something must be recorded first. Ask again in a write transaction."""
+
+
+@dataclass(frozen=True)
+class Asker:
+    """A caller from outside, or an agent at work for one subject."""
+
+    subject: Subject
+    writer: str
+    source: str | None = None
+    """The conversation, or else the response, that anything written comes from."""
+    actor: Actor | None = None
+    agent: str | None = None
+    """An agent that the store's `owner` and `readers` must allow."""
+    user: str | None = None
+    """The end user whom a caller named in a header."""
+
+    @classmethod
+    def caller(cls, actor: Actor, memory_user: str | None = None, source: str | None = None) -> Self:
+        if memory_user is not None:
+            if not actor.caller.may(Role.DELEGATE):
+                raise Forbidden(
+                    f"{MEMORY_USER_HEADER} needs the delegate role. Leave it out, or use a key with that role.",
+                    code="delegation_not_permitted",
+                )
+            subjects.check_user_name(memory_user, MEMORY_USER_HEADER)
+            if actor.subject.user not in (None, memory_user):
+                raise Forbidden(
+                    f"{MEMORY_USER_HEADER} and {subjects.USER_HEADER} name different users. Send one, or the same.",
+                    code="scope_not_accessible",
+                )
+        user = actor.subject.user or memory_user
+        return cls(actor.subject, f"caller:{actor.caller.name}", source, actor=actor, user=user)
+
+    @classmethod
+    def for_agent(cls, name: str, subject: Subject, source: str | None = None, *, granted: bool = False) -> Self:
+        """`granted` is for a prompt agent, whose memory tool is its grant."""
+        return cls(subject, f"agent:{name}", source, agent=None if granted else name)
+
+    @property
+    def oversees(self) -> bool:
+        return bool(self.actor and self.actor.oversees and self.user is None)
+
+    @property
+    def names_users_by_scope(self) -> bool:
+        return bool(self.actor and self.actor.is_service and self.user is None)
+
+
+@dataclass(frozen=True)
+class Address:
+    """A scope as a request gives it. Only an admin may name a `caller` and its `user`."""
+
+    asker: Asker
+    store: str
+    scope: str = OWN_SCOPE
+    caller: str | None = None
+    user: str | None = None
+
+
+@dataclass(frozen=True)
+class Scope:
+    store: Store
+    name: str
+    """What the asker knows it as."""
+    id: str | None
+    """The row that new memories go to, if there is one yet."""
+    revisions: tuple[tuple[str, int], ...]
+    """Every row that the asker sees. An end user's scope takes in whatever labels their agents have used."""
+
+    @property
+    def ids(self) -> list[str]:
+        return [scope_id for scope_id, _ in self.revisions]
+
+
+def resolve(db: Connection, address: Address, use: Use, *, may_write: bool = False) -> Scope:
+    store = granted_store(db, address.asker, address.store, use, may_write=may_write)
+    caller_id, user, label = _whose(db, address)
+    subject: Subject | None = address.asker.subject
+    if (caller_id, user) != (address.asker.subject.caller_id, address.asker.subject.user):
+        subject = (subjects.ensure if use is Use.ADD and may_write else subjects.find)(db, caller_id, user)
+    if subject is None:
+        if use is Use.ADD:
+            raise NeedsWrite
+        return Scope(store, user or address.scope, None, ())
+
+    if label == subject.id:
+        label = ""
+    keys = {"subject": subject.id, "store": store.id, "label": label or ""}
+    rows = db.execute(_LABELS if label is None else _ONE_LABEL, keys).all()
+    revisions = tuple(sorted((row.id, row.revision) for row in rows))
+    scope = Scope(store, _name(address.asker, subject, label), None, revisions)
+    if own := next((row.id for row in rows if row.label == keys["label"]), None):
+        return replace(scope, id=own)
+    if use is not Use.ADD:
+        return scope
+    if not may_write:
+        raise NeedsWrite
+    new = {"id": new_id("scope"), "store_id": store.id, "subject_id": subject.id, "label": keys["label"], "revision": 0}
+    db.execute(memory_scopes.insert(), new)
+    return resolve(db, address, use)
+
+
+def owning(
+    db: Connection, asker: Asker, store_name: str, table: Table, row_id: str, use: Use, *, may_write: bool = False
+) -> Scope:
+    """The scope of a memory or an update that is named by its id alone."""
+    store = granted_store(db, asker, store_name, use, may_write=may_write)
+    found = select(memory_scopes).join(table).where(table.c.id == row_id, memory_scopes.c.store_id == store.id)
+    row = None if "\0" in row_id else db.execute(found).first()
+    subject = subjects.by_id(db, row.subject_id) if row else None
+    if row is None or subject is None or not _may_reach(asker, subject):
+        raise missing(row_id)
+    sees_all_labels = asker.actor is not None and subject.user is not None
+    name = _name(asker, subject, None if sees_all_labels else row.label)
+    return Scope(store, name, row.id, ((row.id, row.revision),))
+
+
+def missing(row_id: str) -> NotFound:
+    return NotFound(f"This store has nothing with the id {row_id[:100]!r}.")
+
+
+def granted_store(db: Connection, asker: Asker, name: str, use: Use, *, may_write: bool = False) -> Store:
+    store = stores.get(db, name)
+    if asker.agent in (None, store.owner) or (use is Use.READ and asker.agent in store.policy.readers):
+        return store
+    if asker.agent and store.owner is None and asker.agent not in store.policy.readers:
+        if not may_write:
+            raise NeedsWrite
+        return stores.claim(db, store, asker.agent)
+    verb, cure = ("read", "add it to `readers`") if use is Use.READ else ("write to", "make it the `owner`")
+    raise Forbidden(
+        f"The agent {asker.agent} may not {verb} the memory store {name}. An admin can {cure} in the store's metadata.",
+        code="memory_store_not_granted",
+    )
+
+
+def _whose(db: Connection, address: Address) -> tuple[str, str | None, str | None]:
+    """The caller's id, the user and the label. A label of None stands for all of them."""
+    asker, scope, caller_id = address.asker, address.scope, address.asker.subject.caller_id
+    if not scope.strip() or len(scope) > 256 or not scope.isprintable():
+        raise Invalid(f"scope must have 1 to 256 printable characters, or be {OWN_SCOPE}.", param="scope")
+    if address.caller is not None or address.user is not None:
+        if not asker.oversees:
+            raise Forbidden("Only an admin, acting for no end user, may name a `caller` and a `user`.")
+        named = db.scalar(select(callers.c.id).where(callers.c.name == address.caller))
+        if named is None:
+            raise NotFound("`caller` must be the name of a caller. `innkeep keys list` shows them.", param="caller")
+        return named, address.user or None, None if scope in (OWN_SCOPE, address.user) else scope
+    if asker.user is not None:
+        if scope not in (OWN_SCOPE, asker.user) and (scope != asker.subject.id or asker.subject.user is None):
+            raise Forbidden(
+                f"A request made for an end user reaches only that user's memories. Use the scope {OWN_SCOPE}.",
+                code="scope_not_accessible",
+                param="scope",
+            )
+        return caller_id, asker.user, None
+    if asker.names_users_by_scope and scope != OWN_SCOPE:
+        subjects.check_user_name(scope, "scope")
+        return caller_id, scope, None
+    if asker.actor:
+        asker.actor.require_user()
+    return caller_id, asker.subject.user, "" if scope == OWN_SCOPE else scope
+
+
+def _may_reach(asker: Asker, subject: Subject) -> bool:
+    if asker.oversees:
+        return True
+    if asker.actor is None:
+        return subject.id == asker.subject.id
+    return subject.caller_id == asker.subject.caller_id and (asker.names_users_by_scope or subject.user == asker.user)
+
+
+def _name(asker: Asker, subject: Subject, label: str | None) -> str:
+    """An agent is never told a user's name."""
+    return label or (subject.user if asker.actor else None) or subject.id
