@@ -107,7 +107,7 @@ class Scope:
 
 
 def resolve(db: Connection, address: Address, use: Use, *, may_write: bool = False) -> Scope:
-    store = granted_store(db, address.asker, address.store, use, may_write=may_write)
+    store = granted_store(db, address.asker.agent, address.store, use, may_write=may_write)
     caller_id, user, label = _whose(db, address)
     subject: Subject | None = address.asker.subject
     if (caller_id, user) != (address.asker.subject.caller_id, address.asker.subject.user):
@@ -138,7 +138,7 @@ def owning(
     db: Connection, asker: Asker, store_name: str, table: Table, row_id: str, use: Use, *, may_write: bool = False
 ) -> Scope:
     """The scope of a memory or an update that is named by its id alone."""
-    store = granted_store(db, asker, store_name, use, may_write=may_write)
+    store = granted_store(db, asker.agent, store_name, use, may_write=may_write)
     found = select(memory_scopes).join(table).where(table.c.id == row_id, memory_scopes.c.store_id == store.id)
     row = None if "\0" in row_id else db.execute(found).first()
     subject = subjects.by_id(db, row.subject_id) if row else None
@@ -153,17 +153,17 @@ def missing(row_id: str) -> NotFound:
     return NotFound(f"This store has nothing with the id {row_id[:100]!r}.")
 
 
-def granted_store(db: Connection, asker: Asker, name: str, use: Use, *, may_write: bool = False) -> Store:
+def granted_store(db: Connection, agent: str | None, name: str, use: Use, *, may_write: bool = False) -> Store:
     store = stores.get(db, name)
-    if asker.agent in (None, store.owner) or (use is Use.READ and asker.agent in store.policy.readers):
+    if agent in (None, store.owner) or (use is Use.READ and agent in store.policy.readers):
         return store
-    if asker.agent and store.owner is None and asker.agent not in store.policy.readers:
+    if agent and store.owner is None and agent not in store.policy.readers:
         if not may_write:
             raise NeedsWrite
-        return stores.claim(db, store, asker.agent)
+        return stores.claim(db, store, agent)
     verb, cure = ("read", "add it to `readers`") if use is Use.READ else ("write to", "make it the `owner`")
     raise Forbidden(
-        f"The agent {asker.agent} may not {verb} the memory store {name}. An admin can {cure} in the store's metadata.",
+        f"The agent {agent} may not {verb} the memory store {name}. An admin can {cure} in the store's metadata.",
         code="memory_store_not_granted",
     )
 

@@ -5,10 +5,11 @@ from collections.abc import Sequence
 from dataclasses import asdict, fields, replace
 from typing import Any
 
-from sqlalchemy import ColumnElement, Row, Select, Table, bindparam, func, select
+from sqlalchemy import ColumnElement, Table, bindparam, func, select
 
 from innkeep.db import Connection
 from innkeep.db.paging import Page, Paging, read_page
+from innkeep.db.rows import Row, Query
 from innkeep.db.tables.memory import memories, memory_scopes, memory_versions
 from innkeep.memory import access, stores
 from innkeep.memory.access import Scope
@@ -30,11 +31,11 @@ def alive(table: Table = memories) -> ColumnElement[bool]:
     return table.c.expires_at.is_(None) | (table.c.expires_at > bindparam(None, callable_=time.time))
 
 
-def of(scope_ids: Sequence[str]) -> Select[Any]:
+def of(scope_ids: Sequence[str]) -> Query:
     return select(*COLUMNS).where(memories.c.scope_id.in_(scope_ids), alive())
 
 
-def build(row: Row[Any]) -> Memory:
+def build(row: Row) -> Memory:
     return Memory(*row[: len(COLUMNS)])
 
 

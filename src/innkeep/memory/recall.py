@@ -8,9 +8,10 @@ from typing import Any, NamedTuple
 
 import numpy as np
 from cachetools import TTLCache
-from sqlalchemy import Row, bindparam, select
+from sqlalchemy import bindparam, select
 
 from innkeep.db import Connection, Database
+from innkeep.db.rows import Row
 from innkeep.db.tables.memory import memories
 from innkeep.memory import items
 from innkeep.memory.access import Scope
@@ -85,7 +86,7 @@ class Recall:
         return ScopeIndex([parts[stamp][0] for stamp in stamps], np.array([parts[stamp][1] for stamp in stamps]))
 
 
-def _read(db: Connection, scope_ids: Sequence[str], held: Mapping[Stamp, object]) -> tuple[list[Stamp], list[Row[Any]]]:
+def _read(db: Connection, scope_ids: Sequence[str], held: Mapping[Stamp, object]) -> tuple[list[Stamp], list[Row]]:
     """What the scope holds now, and the rows of it that are not held already."""
     keys = {"scopes": scope_ids}
     if held:
@@ -98,5 +99,5 @@ def _read(db: Connection, scope_ids: Sequence[str], held: Mapping[Stamp, object]
     return [_stamp(row) for row in whole], whole
 
 
-def _stamp(memory: Memory | Row[Any]) -> Stamp:
+def _stamp(memory: Memory | Row) -> Stamp:
     return memory.id, memory.version, memory.updated_at

@@ -77,6 +77,10 @@ class Memories:
             self._tasks.spawn(self._fetch_embedder())
         return store
 
+    async def get_store(self, name: str, agent: str | None = None) -> Store:
+        store: Store = await self._read_or_write(access.granted_store, agent, name, Use.READ)
+        return store
+
     async def delete_store(self, name: str) -> None:
         await self._database.write(stores.delete, name)
         await self._database.scrub()

@@ -7,10 +7,11 @@ from typing import Annotated, Any
 
 from pydantic import BaseModel, StringConstraints
 from pydantic_core import from_json
-from sqlalchemy import Row, bindparam, cast, select, types
+from sqlalchemy import bindparam, cast, select, types
 
 from innkeep.db import Connection
 from innkeep.db.paging import Page, Paging, read_page
+from innkeep.db.rows import Row
 from innkeep.db.tables.memory import memory_stores
 from innkeep.errors import BadGateway, Conflict, NotFound
 from innkeep.ids import new_id
@@ -83,7 +84,7 @@ _BY_NAME = _STORES.where(memory_stores.c.name == bindparam("name"))
 
 
 @lru_cache(1024)
-def _store(row: Row[Any]) -> Store:
+def _store(row: Row) -> Store:
     metadata, definition = from_json(row[-2]), Definition.model_validate_json(row[-1])
     return Store(*row[1:-2], metadata=metadata, definition=definition, policy=Policy.of(definition, metadata))  # type: ignore[misc]
 

@@ -9,9 +9,10 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from sqlalchemy import ColumnElement, Row, bindparam, exists, func, select
+from sqlalchemy import ColumnElement, bindparam, exists, func, select
 
 from innkeep.db import Connection
+from innkeep.db.rows import Row
 from innkeep.db.tables.memory import memories, memory_scopes, memory_updates
 from innkeep.errors import Busy, Refusal
 from innkeep.ids import new_id
@@ -187,7 +188,7 @@ def _scope(db: Connection, scope_id: str) -> Scope:
     return Scope(stores.by_id(db, row.store_id), row.label, row.id, ((row.id, row.revision),))
 
 
-def _lines(row: Row[Any]) -> list[Line]:
+def _lines(row: Row) -> list[Line]:
     return [Line(*line) for line in row.lines]
 
 
