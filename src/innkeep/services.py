@@ -9,6 +9,7 @@ from innkeep.agents.deployer import Deployer
 from innkeep.conversations import conversations, responses
 from innkeep.db import Connection, Database
 from innkeep.identity.authenticator import Authenticator
+from innkeep.memory.service import Memories
 from innkeep.models.proxy import ModelProxy
 from innkeep.models.upstream import Upstream
 from innkeep.sandbox.interface import Backend
@@ -35,6 +36,7 @@ class Services:
         self.authenticator = Authenticator(database)
         self.upstream = Upstream(settings)
         self.models = ModelProxy(database, self.upstream)
+        self.memories = Memories(settings, database, self.upstream)
 
         self.backend: Backend = NamespaceBackend(
             data, fork=settings.session_start == "fork", egress_private_hosts=settings.egress_private_hosts
@@ -58,6 +60,7 @@ class Services:
     async def start(self) -> None:
         await self.deployer.resume()
         await self.recovery.after_restart()
+        self.memories.start()
         for sweep in (self.sessions.sweep, self.recovery.sweep, self._expire):
             self.tasks.repeat(sweep, self.settings.sweep_interval)
 
@@ -65,6 +68,7 @@ class Services:
         await self.fleet.close()
         await self.tasks.close()
         await self.backend.close()
+        await self.memories.close()
         await self.upstream.close()
 
     async def _expire(self) -> None:

@@ -31,6 +31,10 @@ class Settings:
     """The upstream's key. Set it as INNKEEP_MODEL_KEY, since other users can read a command line."""
     model_timeout: float = 300
     """Seconds for which the upstream may stay silent."""
+    embedder: Path | None = None
+    """A folder holding the built-in embedder's files. Unset: they are downloaded once from the model hub."""
+    memory_cache_mb: int = 512
+    """Mebibytes of search indexes kept in memory; the least recently used go first."""
 
     build_cache: Path | None = None
     """A folder for downloaded packages, which servers may share. Unset: inside the data folder."""

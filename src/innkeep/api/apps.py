@@ -7,7 +7,7 @@ from typing import Any
 from fastapi import APIRouter, FastAPI, Response
 from fastapi_offline import FastAPIOffline
 
-from innkeep.api import inference, refusals
+from innkeep.api import inference, memory, refusals
 from innkeep.api.platform import state, storage, token
 from innkeep.api.public import agents, conversations, files, invocations, responses, sessions, versions
 from innkeep.api.routing import JsonResponse
@@ -31,6 +31,7 @@ def public_app(services: Services) -> FastAPI:
     for base, documented in OPENAI_BASES.items():
         _include(app, [responses.router, conversations.router], base, include_in_schema=documented)
     _include(app, [invocations.router, sessions.router, files.router, versions.router, agents.router, inference.router])
+    _include(app, [memory.router, memory.stores_router])
     _declare_bearer_scheme(app)
     return _finished(app, services)
 
@@ -38,6 +39,7 @@ def public_app(services: Services) -> FastAPI:
 def platform_app(services: Services) -> FastAPI:
     app = FastAPI(openapi_url=None, **_OPTIONS)
     _include(app, [storage.router, state.router, inference.responses_router, inference.router])
+    _include(app, [memory.router], dependencies=memory.ADVISING)
     app.include_router(token.router)
     return _finished(app, services)
 

@@ -1,16 +1,17 @@
 """Foundry's Memory Store API and Innkeep's additions to it, for callers and for sandboxes."""
 
 import time
+from collections.abc import AsyncIterator
 from dataclasses import asdict
 from typing import Annotated
 from urllib.parse import quote
 
-from fastapi import Query, Response
+from fastapi import Depends, Query, Response
 from pydantic import BaseModel, Field
 
 from innkeep.api.routing import ADMIN_ONLY, Call, JsonResponse, PagingQuery, Router
 from innkeep.db.paging import Paging
-from innkeep.errors import Forbidden, Invalid
+from innkeep.errors import Forbidden, Invalid, NotFound, Refusal
 from innkeep.memory import stores
 from innkeep.memory.access import MEMORY_USER_HEADER, Address, Asker
 from innkeep.memory.records import Kind
@@ -90,6 +91,19 @@ def asker_of(call: Call) -> Asker:
     return Asker.for_agent(live.session.agent_name, call.subject, source)
 
 
+async def _advise(call: Call) -> AsyncIterator[None]:
+    """Agent Framework swallows memory errors, so the agent's developer is told in the session's log."""
+    try:
+        yield
+    except Refusal as refusal:
+        if call.sandbox and not (isinstance(refusal, NotFound) and len(call.path_params) > 1):
+            call.sandbox.advise(f"A memory call was refused. {refusal.message}")
+        raise
+
+
+ADVISING = [Depends(_advise)]
+
+
 def _address(call: Call, name: str, body: Scoped) -> Address:
     return Address(asker_of(call), name, body.scope, body.caller, body.user)
 
@@ -115,7 +129,9 @@ async def queue_update(call: Call, name: str, body: NewUpdate) -> Response:
         _address(call, name, body), body.items or (), delay, call.headers.get(REQUEST_ID_HEADER)
     )
     path = f"{PROJECT_PATH}/memory_stores/{quote(name, safe='')}/updates/{update.id}"
-    return _progress(update, 202, **{"operation-location": str(call.base_url.replace(path=path, query="api-version=v1"))})
+    return _progress(
+        update, 202, **{"operation-location": str(call.base_url.replace(path=path, query="api-version=v1"))}
+    )
 
 
 @router.get("/{name}/updates/{update_id}")

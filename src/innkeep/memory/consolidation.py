@@ -65,7 +65,8 @@ def apply(
         if current is None or current.content != memory.content:
             raise Overtaken
     operations: list[tuple[str, Memory]] = []
-    created, refused = [], []
+    created: list[tuple[Memory, Vectors]] = []
+    refused = []
     room, began, unused = items.room(db, scope), time.time(), iter(vectors)
     for position, step in enumerate(planned.steps):
         now = began + position * TICK

@@ -53,7 +53,7 @@ def scope(db: Connection, doomed: Scope) -> None:
 
 
 def source(db: Connection, within: Scope, doomed: str, vectors: Mapping[str, Vectors]) -> Forgotten:
-    """Leave the scope as if one conversation had not happened. `vectors` is for the texts that memories fall back to."""
+    """Leave the scope as if one conversation had not happened. `vectors` is for texts that memories fall back to."""
     once = exists().where(memory_versions.c.memory_id == memories.c.id, memory_versions.c.source == doomed)
     touched = [items.build(row) for row in db.execute(items.of(within.ids).where((memories.c.source == doomed) | once))]
     remains = [(each, _without([*items.history(db, each.id), each], doomed)) for each in touched]

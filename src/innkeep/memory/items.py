@@ -3,13 +3,12 @@
 import time
 from collections.abc import Sequence
 from dataclasses import asdict, fields, replace
-from typing import Any
 
 from sqlalchemy import ColumnElement, Table, bindparam, func, select
 
 from innkeep.db import Connection
 from innkeep.db.paging import Page, Paging, read_page
-from innkeep.db.rows import Row, Query
+from innkeep.db.rows import Query, Row
 from innkeep.db.tables.memory import memories, memory_scopes, memory_versions
 from innkeep.memory import access, stores
 from innkeep.memory.access import Scope

@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Annotated, Literal
 
-import re2
+import re2  # type: ignore[import-untyped]
 from pydantic import BaseModel, ConfigDict, Field
 
 from innkeep.errors import Invalid

@@ -4,7 +4,7 @@ import asyncio
 import time
 from collections.abc import Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from typing import Any, NamedTuple
+from dataclasses import dataclass
 
 import numpy as np
 from cachetools import TTLCache
@@ -28,7 +28,8 @@ _WHOLE = select(*items.COLUMNS, memories.c.vector).where(*_IN_SCOPE).order_by(me
 Stamp = tuple[str, int, float]
 
 
-class _Cached(NamedTuple):
+@dataclass(frozen=True)
+class _Cached:
     revisions: tuple[tuple[str, int], ...]
     index: ScopeIndex
 

@@ -38,7 +38,15 @@ class Version:
         }
 
     def as_memory(self, memory_id: str, scope_id: str, kind: Kind, extracted: bool, created_at: float) -> "Memory":
-        wording = (self.version, self.content, self.evidence, self.source, self.writer, self.updated_at, self.expires_at)
+        wording = (
+            self.version,
+            self.content,
+            self.evidence,
+            self.source,
+            self.writer,
+            self.updated_at,
+            self.expires_at,
+        )
         return Memory(*wording, memory_id, scope_id, kind, extracted, created_at)
 
 

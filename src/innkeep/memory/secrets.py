@@ -6,9 +6,10 @@ The patterns run on RE2, so time is linear in the text whatever it holds.
 import re
 import unicodedata
 from collections.abc import Callable, Iterator
+from functools import cache
 from itertools import pairwise
 
-import re2
+import re2  # type: ignore[import-untyped]
 
 REMOVED = "[removed]"
 
@@ -90,9 +91,7 @@ def _is_card(written: str) -> bool:
 
 
 # The first group of each pattern is a suspect, and the function says which parts of it are secret.
-_RULES: list[tuple[str, re2._Regexp, Callable[[str], Iterator[Span]]]] = [
-    (reason, re2.compile(pattern), judge)
-    for reason, pattern, judge in [
+_RULES: list[tuple[str, str, Callable[[str], Iterator[Span]]]] = [
         ("credential", r"(?s)(-----BEGIN [A-Z ]*PRIVATE KEY[A-Z ]*-----.*?(?:-----END [A-Z ]*-----|$))", _whole),
         ("credential", rf"(?:^|[^A-Za-z0-9])({_ISSUED})", _whole),
         ("credential", r"://[^\s:/@]{0,100}:([^\s/]{1,200})@", _password),
@@ -104,8 +103,8 @@ _RULES: list[tuple[str, re2._Regexp, Callable[[str], Iterator[Span]]]] = [
         # Not after a slash or a dot: shared documents have addresses that look just as random.
         ("credential", r"""(?:^|[^\w/.=+?&-])([\w+][\w+/~-]{31,}={0,2})""", _random),
         ("payment_card", r"(\p{Nd}(?:[\p{Zs}\p{Pd}.]{0,3}\p{Nd}){12,})", _cards),
-    ]
 ]
+_compiled = cache(re2.compile)  # on first use, which keeps it out of the server's start
 
 
 def scrub(text: str) -> tuple[str, set[str]]:
@@ -113,7 +112,7 @@ def scrub(text: str) -> tuple[str, set[str]]:
     found = sorted(
         (match.start(1) + start, match.start(1) + end, reason)
         for reason, pattern, judge in _RULES
-        for match in pattern.finditer(text)
+        for match in _compiled(pattern).finditer(text)
         for start, end in judge(match.group(1))
     )
     pieces, position = [], 0

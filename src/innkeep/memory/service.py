@@ -164,7 +164,9 @@ class Memories:
 
     async def correct(self, asker: Asker, store: str, memory_id: str, content: str) -> Json:
         scope, memory = await self._reach(asker, store, memory_id, Use.CHANGE)
-        return await self._revise(scope, asker, memory, replace(memory, content=content, evidence=None, source=asker.source))
+        return await self._revise(
+            scope, asker, memory, replace(memory, content=content, evidence=None, source=asker.source)
+        )
 
     async def undo(self, asker: Asker, store: str, memory_id: str, version: int | None = None) -> Json:
         """Make an earlier version current again: the one named, or else the one before this."""
@@ -224,7 +226,9 @@ class Memories:
 
     async def _reach(self, asker: Asker, store: str, memory_id: str, use: Use) -> tuple[Scope, Memory]:
         def look(db: Connection, may_write: bool = False) -> tuple[Scope, Memory]:
-            return access.owning(db, asker, store, memories, memory_id, use, may_write=may_write), items.get(db, memory_id)
+            return access.owning(db, asker, store, memories, memory_id, use, may_write=may_write), items.get(
+                db, memory_id
+            )
 
         found: tuple[Scope, Memory] = await self._read_or_write(look)
         return found

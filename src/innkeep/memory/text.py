@@ -5,7 +5,7 @@ import threading
 import unicodedata
 
 import regex
-import Stemmer
+import Stemmer  # type: ignore[import-not-found]
 
 # Scripts written without spaces. Korean has them, but joins particles to its words, which comes to the same.
 UNSPACED = (

@@ -157,7 +157,9 @@ def _quote(spoken: Sequence[str], policy: Policy, testimony: Testimony) -> tuple
     return admitted, refused
 
 
-def _vet(proposed: Sequence[Candidate | None], policy: Policy, testimony: Testimony) -> tuple[list[Candidate], list[str]]:
+def _vet(
+    proposed: Sequence[Candidate | None], policy: Policy, testimony: Testimony
+) -> tuple[list[Candidate], list[str]]:
     admitted, refused = [], []
     for candidate in proposed:
         if candidate is None:
@@ -172,7 +174,14 @@ def _vet(proposed: Sequence[Candidate | None], policy: Policy, testimony: Testim
 
 
 def _commit(
-    db: Connection, job: Job, end: int, plan: Plan, vectors: Vectors, source: str | None, refused: list[str], usage: Usage
+    db: Connection,
+    job: Job,
+    end: int,
+    plan: Plan,
+    vectors: Vectors,
+    source: str | None,
+    refused: list[str],
+    usage: Usage,
 ) -> None:
     scope = updates.current_scope(db, job)
     operations, no_room = consolidation.apply(db, scope, plan, vectors, job.writer, source)

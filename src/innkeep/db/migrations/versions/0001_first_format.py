@@ -41,6 +41,21 @@ def upgrade() -> None:
         sa.PrimaryKeyConstraint("name", name=op.f("pk_installation")),
     )
     op.create_table(
+        "memory_stores",
+        sa.Column("seq", sa.BigInteger().with_variant(sa.Integer(), "sqlite"), nullable=False),
+        sa.Column("id", sa.Text(), nullable=False),
+        sa.Column("name", sa.Text(), nullable=False),
+        sa.Column("description", sa.Text(), nullable=True),
+        sa.Column("metadata", sa.JSON(none_as_null=True), nullable=False),
+        sa.Column("definition", sa.JSON(none_as_null=True), nullable=False),
+        sa.Column("dimensions", sa.Integer(), nullable=True),
+        sa.Column("created_at", sa.Double(), nullable=False),
+        sa.Column("updated_at", sa.Double(), nullable=False),
+        sa.PrimaryKeyConstraint("seq", name=op.f("pk_memory_stores")),
+        sa.UniqueConstraint("id", name=op.f("uq_memory_stores_id")),
+        sa.UniqueConstraint("name", name=op.f("uq_memory_stores_name")),
+    )
+    op.create_table(
         "api_keys",
         sa.Column("id", sa.Text(), nullable=False),
         sa.Column("caller_id", sa.Text(), nullable=False),
@@ -100,6 +115,23 @@ def upgrade() -> None:
     )
     op.create_index(op.f("ix_conversations_owner_id"), "conversations", ["owner_id"], unique=False)
     op.create_index(op.f("ix_conversations_used_at"), "conversations", ["used_at"], unique=False)
+    op.create_table(
+        "memory_scopes",
+        sa.Column("id", sa.Text(), nullable=False),
+        sa.Column("store_id", sa.Text(), nullable=False),
+        sa.Column("subject_id", sa.Text(), nullable=False),
+        sa.Column("label", sa.Text(), nullable=False),
+        sa.Column("revision", sa.BigInteger(), nullable=False),
+        sa.ForeignKeyConstraint(
+            ["store_id"], ["memory_stores.id"], name=op.f("fk_memory_scopes_store_id"), ondelete="CASCADE"
+        ),
+        sa.ForeignKeyConstraint(
+            ["subject_id"], ["subjects.id"], name=op.f("fk_memory_scopes_subject_id"), ondelete="CASCADE"
+        ),
+        sa.PrimaryKeyConstraint("id", name=op.f("pk_memory_scopes")),
+        sa.UniqueConstraint("subject_id", "store_id", "label", name=op.f("uq_memory_scopes_subject_id_store_id_label")),
+    )
+    op.create_index(op.f("ix_memory_scopes_store_id"), "memory_scopes", ["store_id"], unique=False)
     op.create_table(
         "sessions",
         sa.Column("seq", sa.BigInteger().with_variant(sa.Integer(), "sqlite"), nullable=False),
@@ -188,6 +220,73 @@ def upgrade() -> None:
     op.create_index(op.f("ix_invocations_session_key"), "invocations", ["session_key"], unique=False)
     op.create_index(op.f("ix_invocations_subject_id"), "invocations", ["subject_id"], unique=False)
     op.create_table(
+        "memories",
+        sa.Column("seq", sa.BigInteger().with_variant(sa.Integer(), "sqlite"), nullable=False),
+        sa.Column("id", sa.Text(), nullable=False),
+        sa.Column("scope_id", sa.Text(), nullable=False),
+        sa.Column("kind", sa.Text(), nullable=False),
+        sa.Column("extracted", sa.Boolean(), nullable=False),
+        sa.Column("created_at", sa.Double(), nullable=False),
+        sa.Column("version", sa.Integer(), nullable=False),
+        sa.Column("content", sa.Text(), nullable=False),
+        sa.Column("evidence", sa.Text(), nullable=True),
+        sa.Column("source", sa.Text(), nullable=True),
+        sa.Column("writer", sa.Text(), nullable=False),
+        sa.Column("updated_at", sa.Double(), nullable=False),
+        sa.Column("expires_at", sa.Double(), nullable=True),
+        sa.Column("vector", sa.LargeBinary(), nullable=False),
+        sa.ForeignKeyConstraint(
+            ["scope_id"], ["memory_scopes.id"], name=op.f("fk_memories_scope_id"), ondelete="CASCADE"
+        ),
+        sa.PrimaryKeyConstraint("seq", name=op.f("pk_memories")),
+        sa.UniqueConstraint("id", name=op.f("uq_memories_id")),
+    )
+    op.create_index(op.f("ix_memories_expires_at"), "memories", ["expires_at"], unique=False)
+    op.create_index(op.f("ix_memories_scope_id_seq"), "memories", ["scope_id", "seq"], unique=False)
+    op.create_table(
+        "memory_refusals",
+        sa.Column("seq", sa.BigInteger().with_variant(sa.Integer(), "sqlite"), nullable=False),
+        sa.Column("id", sa.Text(), nullable=False),
+        sa.Column("scope_id", sa.Text(), nullable=False),
+        sa.Column("reason", sa.Text(), nullable=False),
+        sa.Column("writer", sa.Text(), nullable=False),
+        sa.Column("update_id", sa.Text(), nullable=True),
+        sa.Column("created_at", sa.Double(), nullable=False),
+        sa.ForeignKeyConstraint(
+            ["scope_id"], ["memory_scopes.id"], name=op.f("fk_memory_refusals_scope_id"), ondelete="CASCADE"
+        ),
+        sa.PrimaryKeyConstraint("seq", name=op.f("pk_memory_refusals")),
+    )
+    op.create_index(op.f("ix_memory_refusals_created_at"), "memory_refusals", ["created_at"], unique=False)
+    op.create_index(op.f("ix_memory_refusals_scope_id"), "memory_refusals", ["scope_id"], unique=False)
+    op.create_table(
+        "memory_updates",
+        sa.Column("seq", sa.BigInteger().with_variant(sa.Integer(), "sqlite"), nullable=False),
+        sa.Column("id", sa.Text(), nullable=False),
+        sa.Column("scope_id", sa.Text(), nullable=False),
+        sa.Column("writer", sa.Text(), nullable=False),
+        sa.Column("status", sa.Text(), nullable=False),
+        sa.Column("due_at", sa.Double(), nullable=True),
+        sa.Column("lease", sa.Text(), nullable=True),
+        sa.Column("leased_until", sa.Double(), nullable=True),
+        sa.Column("attempts", sa.Integer(), nullable=False),
+        sa.Column("progress", sa.Integer(), nullable=False),
+        sa.Column("superseded_by", sa.Text(), nullable=True),
+        sa.Column("operations", sa.JSON(none_as_null=True), nullable=False),
+        sa.Column("usage", sa.JSON(none_as_null=True), nullable=False),
+        sa.Column("error", sa.JSON(none_as_null=True), nullable=True),
+        sa.Column("created_at", sa.Double(), nullable=False),
+        sa.Column("lines", sa.JSON(none_as_null=True), nullable=True),
+        sa.ForeignKeyConstraint(
+            ["scope_id"], ["memory_scopes.id"], name=op.f("fk_memory_updates_scope_id"), ondelete="CASCADE"
+        ),
+        sa.PrimaryKeyConstraint("seq", name=op.f("pk_memory_updates")),
+        sa.UniqueConstraint("id", name=op.f("uq_memory_updates_id")),
+    )
+    op.create_index(op.f("ix_memory_updates_created_at"), "memory_updates", ["created_at"], unique=False)
+    op.create_index(op.f("ix_memory_updates_due_at"), "memory_updates", ["due_at"], unique=False)
+    op.create_index(op.f("ix_memory_updates_scope_id_due_at"), "memory_updates", ["scope_id", "due_at"], unique=False)
+    op.create_table(
         "responses",
         sa.Column("seq", sa.BigInteger().with_variant(sa.Integer(), "sqlite"), nullable=False),
         sa.Column("id", sa.Text(), nullable=False),
@@ -269,3 +368,19 @@ def upgrade() -> None:
     op.create_index(op.f("ix_items_id_subject_id"), "items", ["id", "subject_id"], unique=False)
     op.create_index(op.f("ix_items_response_id"), "items", ["response_id"], unique=False)
     op.create_index(op.f("ix_items_subject_id"), "items", ["subject_id"], unique=False)
+    op.create_table(
+        "memory_versions",
+        sa.Column("memory_id", sa.Text(), nullable=False),
+        sa.Column("version", sa.Integer(), nullable=False),
+        sa.Column("content", sa.Text(), nullable=False),
+        sa.Column("evidence", sa.Text(), nullable=True),
+        sa.Column("source", sa.Text(), nullable=True),
+        sa.Column("writer", sa.Text(), nullable=False),
+        sa.Column("updated_at", sa.Double(), nullable=False),
+        sa.Column("expires_at", sa.Double(), nullable=True),
+        sa.ForeignKeyConstraint(
+            ["memory_id"], ["memories.id"], name=op.f("fk_memory_versions_memory_id"), ondelete="CASCADE"
+        ),
+        sa.UniqueConstraint("memory_id", "version", name=op.f("uq_memory_versions_memory_id_version")),
+    )
+    op.create_index(op.f("ix_memory_versions_expires_at"), "memory_versions", ["expires_at"], unique=False)
