@@ -92,17 +92,17 @@ def _is_card(written: str) -> bool:
 
 # The first group of each pattern is a suspect, and the function says which parts of it are secret.
 _RULES: list[tuple[str, str, Callable[[str], Iterator[Span]]]] = [
-        ("credential", r"(?s)(-----BEGIN [A-Z ]*PRIVATE KEY[A-Z ]*-----.*?(?:-----END [A-Z ]*-----|$))", _whole),
-        ("credential", rf"(?:^|[^A-Za-z0-9])({_ISSUED})", _whole),
-        ("credential", r"://[^\s:/@]{0,100}:([^\s/]{1,200})@", _password),
-        ("credential", r"(?i)[?&](?:sig|signature|key|code|x-amz-signature)=([^\s&]{16,})", _whole),
-        ("credential", rf"(?i)(?:{_PASSWORD}){_OF_WHAT}{_IS}{_VALUE}", _password),
-        ("credential", rf"(?i)(?:{_KEY}){_OF_WHAT}{_IS}{_VALUE}", _unlike_a_word),
-        ("credential", rf"(?i)(?:{_PASSWORD}|{_KEY}|\bbearer|authorization: basic) {_VALUE}", _unlike_a_word),
-        ("credential", rf"(?i)\b(?:pin|cvv|cvc|otp)(?: code| number)?{_OF_WHAT}(?:{_IS}| )(\d{{3,8}})\b", _whole),
-        # Not after a slash or a dot: shared documents have addresses that look just as random.
-        ("credential", r"""(?:^|[^\w/.=+?&-])([\w+][\w+/~-]{31,}={0,2})""", _random),
-        ("payment_card", r"(\p{Nd}(?:[\p{Zs}\p{Pd}.]{0,3}\p{Nd}){12,})", _cards),
+    ("credential", r"(?s)(-----BEGIN [A-Z ]*PRIVATE KEY[A-Z ]*-----.*?(?:-----END [A-Z ]*-----|$))", _whole),
+    ("credential", rf"(?:^|[^A-Za-z0-9])({_ISSUED})", _whole),
+    ("credential", r"://[^\s:/@]{0,100}:([^\s/]{1,200})@", _password),
+    ("credential", r"(?i)[?&](?:sig|signature|key|code|x-amz-signature)=([^\s&]{16,})", _whole),
+    ("credential", rf"(?i)(?:{_PASSWORD}){_OF_WHAT}{_IS}{_VALUE}", _password),
+    ("credential", rf"(?i)(?:{_KEY}){_OF_WHAT}{_IS}{_VALUE}", _unlike_a_word),
+    ("credential", rf"(?i)(?:{_PASSWORD}|{_KEY}|\bbearer|authorization: basic) {_VALUE}", _unlike_a_word),
+    ("credential", rf"(?i)\b(?:pin|cvv|cvc|otp)(?: code| number)?{_OF_WHAT}(?:{_IS}| )(\d{{3,8}})\b", _whole),
+    # Not after a slash or a dot: shared documents have addresses that look just as random.
+    ("credential", r"""(?:^|[^\w/.=+?&-])([\w+][\w+/~-]{31,}={0,2})""", _random),
+    ("payment_card", r"(\p{Nd}(?:[\p{Zs}\p{Pd}.]{0,3}\p{Nd}){12,})", _cards),
 ]
 _compiled = cache(re2.compile)  # on first use, which keeps it out of the server's start
 
