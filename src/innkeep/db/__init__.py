@@ -2,6 +2,6 @@
 
 from sqlalchemy import Connection
 
-from innkeep.db.database import Database
+from innkeep.db.database import Database, patiently
 
-__all__ = ["Connection", "Database"]
+__all__ = ["Connection", "Database", "patiently"]

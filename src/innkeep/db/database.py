@@ -1,74 +1,69 @@
 """Transactions for async code: each is one plain function, run on a thread."""
 
 import asyncio
-import sqlite3
+import time
 from collections.abc import Callable, Iterator
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import Executor, ThreadPoolExecutor
 from contextlib import contextmanager
+from contextvars import ContextVar
 from pathlib import Path
-from typing import Concatenate, ParamSpec, Self, TypeVar
+from typing import Concatenate, ParamSpec, Self
 
-from pydantic_core import from_json, to_json
-from sqlalchemy import URL, Connection, create_engine, event, exc
+from sqlalchemy import Connection
 
-from innkeep.db.schema import upgrade
-from innkeep.errors import Conflict, OutOfSpace, Unavailable
+from innkeep.db.location import open_store
+from innkeep.db.store import T, Unreachable
 
 P = ParamSpec("P")
-T = TypeVar("T")
 
-DATABASE_FILE = "innkeep.db"
-READERS = 4
+_patience: ContextVar[float] = ContextVar("patience", default=0)
+
+
+@contextmanager
+def patiently(seconds: float) -> Iterator[None]:
+    """Transactions in this block wait for a database that is away. It is for work that no client would repeat."""
+    token = _patience.set(seconds)
+    try:
+        yield
+    finally:
+        _patience.reset(token)
 
 
 class Database:
-    """Writes are serialised, so a transaction may check and then change without locking rows itself.
+    """Writes behave as if serialised, so a transaction may check and then change without locking rows itself.
 
     A transaction's function must do nothing but query: it runs on another thread, and may be run again.
     """
 
-    def __init__(self, data: Path) -> None:
-        # Others may pass through the folder to reach ca.pem, and can read nothing else.
-        data.mkdir(mode=0o711, parents=True, exist_ok=True)
-        file = data / DATABASE_FILE
-        if not file.exists():
-            file.touch(mode=0o600)
-        self.engine = create_engine(
-            URL.create("sqlite", database=str(file)),
-            connect_args={"timeout": 30, "isolation_level": None},
-            pool_size=READERS + 1,
-            hide_parameters=True,
-            json_serializer=lambda value: to_json(value).decode(),
-            json_deserializer=from_json,
-        )
-        event.listen(self.engine, "connect", _configure)
-        self._readers = ThreadPoolExecutor(READERS, "db-read")
-        self._writer = ThreadPoolExecutor(1, "db-write")
-        self.write_now(upgrade)
+    def __init__(self, data: Path, url: str | None = None) -> None:
+        self.store = open_store(data, url)
+        self.engine = self.store.engine
+        self.shared = self.engine.name == "postgresql"
+        """Whether other servers may be using it too."""
+        self._readers = ThreadPoolExecutor(self.store.readers, "db-read")
+        self._writers = ThreadPoolExecutor(self.store.writers, "db-write")
 
     async def read(self, query: Callable[Concatenate[Connection, P], T], *args: P.args, **kwargs: P.kwargs) -> T:
         """Run `query` on one consistent snapshot."""
-        return await asyncio.wrap_future(self._readers.submit(lambda: self.read_now(query, *args, **kwargs)))
+        return await run_on(self._readers, lambda: self.read_now(query, *args, **kwargs))
 
     async def write(self, change: Callable[Concatenate[Connection, P], T], *args: P.args, **kwargs: P.kwargs) -> T:
         """Run `change` whole or not at all. It is on disk when this returns."""
-        return await asyncio.wrap_future(self._writer.submit(lambda: self.write_now(change, *args, **kwargs)))
+        return await run_on(self._writers, lambda: self.write_now(change, *args, **kwargs))
 
     def read_now(self, query: Callable[Concatenate[Connection, P], T], *args: P.args, **kwargs: P.kwargs) -> T:
-        with self._transaction("BEGIN") as connection:
-            return query(connection, *args, **kwargs)
+        return self.store.read(lambda db: query(db, *args, **kwargs))
 
     def write_now(self, change: Callable[Concatenate[Connection, P], T], *args: P.args, **kwargs: P.kwargs) -> T:
-        with self._transaction("BEGIN IMMEDIATE") as connection:
-            return change(connection, *args, **kwargs)
+        return self.store.write(lambda db: change(db, *args, **kwargs))
 
     async def scrub(self) -> None:
-        """Take deleted rows out of the files too: the write-ahead log holds their pages until it is emptied."""
-        await asyncio.wrap_future(self._writer.submit(self._empty_log))
+        """Take deleted rows out of the files too, where the engine can."""
+        await run_on(self._writers, self.store.scrub)
 
     def close(self) -> None:
         self._readers.shutdown()
-        self._writer.shutdown()
+        self._writers.shutdown()
         self.engine.dispose()
 
     def __enter__(self) -> Self:
@@ -77,28 +72,13 @@ class Database:
     def __exit__(self, *_: object) -> None:
         self.close()
 
-    def _empty_log(self) -> None:
-        with self.engine.connect() as connection:
-            if connection.exec_driver_sql("PRAGMA wal_checkpoint(TRUNCATE)").scalar():
-                raise Unavailable("A long reader of the database holds deleted rows on disk. Try again shortly.")
 
-    @contextmanager
-    def _transaction(self, begin: str) -> Iterator[Connection]:
+async def run_on(threads: Executor, transaction: Callable[[], T]) -> T:
+    began = time.monotonic()
+    while True:
         try:
-            with self.engine.begin() as connection:
-                connection.exec_driver_sql(begin)
-                yield connection
-        except exc.DBAPIError as error:
-            match getattr(error.orig, "sqlite_errorcode", None):
-                case sqlite3.SQLITE_CONSTRAINT_FOREIGNKEY:
-                    raise Conflict("What this belongs to was deleted while the request ran.", code="deleted") from None
-                case sqlite3.SQLITE_FULL:
-                    raise OutOfSpace("The server's disk is full. Nothing was stored.") from None
-                case sqlite3.SQLITE_BUSY:
-                    raise Unavailable("The database is locked by another process. Try again shortly.") from None
-            raise
-
-
-def _configure(connection: sqlite3.Connection, _: object) -> None:
-    for pragma in ("journal_mode = WAL", "synchronous = FULL", "foreign_keys = ON", "secure_delete = ON"):
-        connection.execute(f"PRAGMA {pragma}")
+            return await asyncio.wrap_future(threads.submit(transaction))
+        except Unreachable:
+            if time.monotonic() - began >= _patience.get():
+                raise
+            await asyncio.sleep(0.25)
