@@ -57,8 +57,10 @@ class Inn:
     def stop(self) -> None:
         self.server.stop()
 
-    def restart(self) -> None:
+    def restart(self, *flags: str) -> None:
+        """With these flags, if any are given, in place of the earlier ones."""
         self.stop()
+        self._flags = flags or self._flags
         self.start()
 
     @property
