@@ -1,0 +1,11 @@
+"""python -m benchmarks [NAME...]"""
+
+import importlib
+import sys
+
+from benchmarks.harness import print_table
+
+TABLE = ["turn"]
+
+names = sys.argv[1:] or TABLE
+print_table(row for name in names for row in importlib.import_module(f"benchmarks.{name}").measure())
