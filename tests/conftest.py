@@ -5,11 +5,24 @@ import pytest
 from hypothesis import settings
 
 from innkeep.quiet import QUIET
+from tests.postgres import database_under_test
 from tests.support import SAMPLE_AGENTS
 
 os.environ.update(QUIET)
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 settings.load_profile("seeded")
+
+
+@pytest.fixture(scope="session")
+def new_inn(new_inn):
+    """Under .ci/postgres, each server has a PostgreSQL database of its own. INNKEEP_DATABASE="" opts out."""
+
+    def new(*flags, environment={}):  # noqa: B006
+        if "INNKEEP_DATABASE" not in environment and (url := database_under_test()):
+            environment = {**environment, "INNKEEP_DATABASE": url}
+        return new_inn(*flags, environment=environment)
+
+    return new
 
 
 @pytest.fixture(scope="session")

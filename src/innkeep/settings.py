@@ -14,6 +14,8 @@ DAY = 86_400
 class Settings:
     data: Path = DEFAULT_DATA
     """The folder that holds everything the server stores."""
+    database: str | None = field(default=None, repr=False)
+    """A PostgreSQL URL, in place of the embedded database. Set it as INNKEEP_DATABASE if it holds a password."""
     host: str = "127.0.0.1"
     """The address to listen on."""
     port: int = 8443
@@ -24,6 +26,10 @@ class Settings:
     """A PEM certificate chain to serve in place of the generated one."""
     tls_key: Path | None = None
     """The private key of that certificate."""
+    peer_host: str | None = None
+    """With PostgreSQL: the address at which other servers reach this one. Unset: worked out from --host."""
+    peer_port: int = 0
+    """With PostgreSQL: the port on which it listens for them; 0 picks a free one."""
 
     model_url: str | None = None
     """The base URL of an OpenAI-compatible upstream, such as http://localhost:11434/v1."""
@@ -70,10 +76,11 @@ class Settings:
 
     def __post_init__(self) -> None:
         for name, value in vars(self).items():
-            if type(value) in (int, float) and name != "port" and not value > 0:
+            if type(value) in (int, float) and not name.endswith("port") and not value > 0:
                 raise ValueError(f"--{name.replace('_', '-')} must be above 0, not {value}.")
-        if not 0 <= self.port <= 65_535:
-            raise ValueError(f"--port must be from 0 to 65535, not {self.port}.")
+        for flag, port in (("--port", self.port), ("--peer-port", self.peer_port)):
+            if not 0 <= port <= 65_535:
+                raise ValueError(f"{flag} must be from 0 to 65535, not {port}.")
         if (self.tls_certificate is None) != (self.tls_key is None):
             raise ValueError("--tls-certificate and --tls-key go together: give both, or neither.")
         if self.model_url and not self.model_url.startswith(("http://", "https://")):

@@ -5,7 +5,7 @@ from dataclasses import asdict
 from cyclopts import App
 
 from innkeep.cli import output
-from innkeep.cli.options import AsJson, DataFolder
+from innkeep.cli.options import AsJson, DatabaseUrl, DataFolder
 from innkeep.db import Database
 from innkeep.identity import Role, keys
 from innkeep.settings import DEFAULT_DATA
@@ -14,7 +14,7 @@ app = App(name="keys", help="Create, list and revoke API keys.")
 
 
 @app.command
-def create(name: str, /, *, role: list[Role], data: DataFolder = DEFAULT_DATA) -> None:
+def create(name: str, /, *, role: list[Role], data: DataFolder = DEFAULT_DATA, database: DatabaseUrl = None) -> None:
     """Print a new key. It cannot be shown again.
 
     Parameters
@@ -24,12 +24,12 @@ def create(name: str, /, *, role: list[Role], data: DataFolder = DEFAULT_DATA) -
     role
         What this key may do; repeat it for more. Nothing implies delegate.
     """
-    with Database(data) as database:
-        print(database.write_now(keys.create, name, role))
+    with Database(data, database) as opened:
+        print(opened.write_now(keys.create, name, role))
 
 
 @app.command(name="list")
-def list_keys(*, as_json: AsJson = False, data: DataFolder = DEFAULT_DATA) -> None:
+def list_keys(*, as_json: AsJson = False, data: DataFolder = DEFAULT_DATA, database: DatabaseUrl = None) -> None:
     """List keys by id. The keys themselves are not stored."""
     columns: output.Columns = {
         "Id": lambda key: key["id"],
@@ -38,13 +38,13 @@ def list_keys(*, as_json: AsJson = False, data: DataFolder = DEFAULT_DATA) -> No
         "Created": lambda key: output.local_time(key["created_at"]),
         "Revoked": lambda key: output.local_time(key["revoked_at"]),
     }
-    with Database(data) as database:
-        records = map(asdict, database.read_now(keys.list_all))
+    with Database(data, database) as opened:
+        records = map(asdict, opened.read_now(keys.list_all))
     output.write_listing(records, columns, as_json=as_json, empty="No keys. `innkeep keys create` makes one.")
 
 
 @app.command
-def revoke(key_id: str, /, *, data: DataFolder = DEFAULT_DATA) -> None:
+def revoke(key_id: str, /, *, data: DataFolder = DEFAULT_DATA, database: DatabaseUrl = None) -> None:
     """Refuse a key from now on. Give its id, or the key."""
-    with Database(data) as database:
-        database.write_now(keys.revoke, key_id)
+    with Database(data, database) as opened:
+        opened.write_now(keys.revoke, key_id)

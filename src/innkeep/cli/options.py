@@ -7,4 +7,7 @@ from cyclopts import Parameter
 
 AsJson = Annotated[bool, Parameter(name="--json", negative=(), help="Print JSON.")]
 DataFolder = Annotated[Path, Parameter(env_var="INNKEEP_DATA", help="The server's data folder.")]
+DatabaseUrl = Annotated[
+    str | None, Parameter(env_var="INNKEEP_DATABASE", help="The server's PostgreSQL URL, if it has one.")
+]
 User = Annotated[str | None, Parameter(help="Act for this end user.")]

@@ -34,7 +34,7 @@ def run(settings: Settings) -> None:
     log.configure(settings.log_level)
     _, most_files = resource.getrlimit(resource.RLIMIT_NOFILE)
     resource.setrlimit(resource.RLIMIT_NOFILE, (most_files, most_files))
-    with Database(settings.data) as database, _sole_server(settings.data):
+    with Database(settings.data, settings.database) as database, _sole_server(settings.data):
         certificates = tls.prepare(settings, database)
         with listeners.listen(settings.host, settings.port) as listener:
             uvloop.run(_serve(settings, database, certificates, listener))

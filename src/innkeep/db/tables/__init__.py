@@ -1,6 +1,17 @@
 """Every table, a module for each part of the product. Importing this package fills `metadata`."""
 
-from innkeep.db.tables import agents, conversations, identity, installation, memory, models, sessions, state
+from innkeep.db.tables import agents, cluster, conversations, identity, installation, memory, models, sessions, state
 from innkeep.db.tables.columns import metadata
 
-__all__ = ["agents", "conversations", "identity", "installation", "memory", "metadata", "models", "sessions", "state"]
+__all__ = [
+    "agents",
+    "cluster",
+    "conversations",
+    "identity",
+    "installation",
+    "memory",
+    "metadata",
+    "models",
+    "sessions",
+    "state",
+]

@@ -56,6 +56,23 @@ def upgrade() -> None:
         sa.UniqueConstraint("name", name=op.f("uq_memory_stores_name")),
     )
     op.create_table(
+        "page_ends",
+        sa.Column("digest", sa.Text(), nullable=False),
+        sa.Column("position", sa.BigInteger(), nullable=False),
+        sa.Column("listed_at", sa.Double(), nullable=False),
+        sa.PrimaryKeyConstraint("digest", name=op.f("pk_page_ends")),
+    )
+    op.create_index(op.f("ix_page_ends_listed_at"), "page_ends", ["listed_at"], unique=False)
+    op.create_table(
+        "servers",
+        sa.Column("id", sa.Text(), nullable=False),
+        sa.Column("host", sa.Text(), nullable=False),
+        sa.Column("port", sa.Integer(), nullable=False),
+        sa.Column("log_folder", sa.Text(), nullable=False),
+        sa.Column("beats", sa.BigInteger(), nullable=False),
+        sa.PrimaryKeyConstraint("id", name=op.f("pk_servers")),
+    )
+    op.create_table(
         "api_keys",
         sa.Column("id", sa.Text(), nullable=False),
         sa.Column("caller_id", sa.Text(), nullable=False),
@@ -67,6 +84,16 @@ def upgrade() -> None:
         sa.PrimaryKeyConstraint("id", name=op.f("pk_api_keys")),
         sa.UniqueConstraint("digest", name=op.f("uq_api_keys_digest")),
     )
+    op.create_table(
+        "leases",
+        sa.Column("seq", sa.BigInteger().with_variant(sa.Integer(), "sqlite"), nullable=False),
+        sa.Column("name", sa.Text(), nullable=False),
+        sa.Column("server_id", sa.Text(), nullable=True),
+        sa.ForeignKeyConstraint(["server_id"], ["servers.id"], name=op.f("fk_leases_server_id"), ondelete="SET NULL"),
+        sa.PrimaryKeyConstraint("seq", name=op.f("pk_leases")),
+        sa.UniqueConstraint("name", name=op.f("uq_leases_name")),
+    )
+    op.create_index(op.f("ix_leases_server_id"), "leases", ["server_id"], unique=False)
     op.create_table(
         "subjects",
         sa.Column("id", sa.Text(), nullable=False),
@@ -188,6 +215,17 @@ def upgrade() -> None:
             ["subject_id"], ["subjects.id"], name=op.f("fk_upstream_ids_subject_id"), ondelete="CASCADE"
         ),
         sa.PrimaryKeyConstraint("subject_id", "id", name=op.f("pk_upstream_ids")),
+    )
+    op.create_table(
+        "version_files",
+        sa.Column("version_id", sa.Text(), nullable=False),
+        sa.Column("name", sa.Text(), nullable=False),
+        sa.Column("position", sa.Integer(), nullable=False),
+        sa.Column("content", sa.LargeBinary(), nullable=False),
+        sa.ForeignKeyConstraint(
+            ["version_id"], ["versions.id"], name=op.f("fk_version_files_version_id"), ondelete="CASCADE"
+        ),
+        sa.PrimaryKeyConstraint("version_id", "name", "position", name=op.f("pk_version_files")),
     )
     op.create_table(
         "bindings",
