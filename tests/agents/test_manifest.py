@@ -1,5 +1,6 @@
 import sys
 import textwrap
+from pathlib import Path
 
 import pytest
 import yaml
@@ -228,3 +229,11 @@ def test_any_yaml_is_read_or_refused(tmp_path_factory, entry):
         assert refusal.message
     else:
         assert manifest.request["definition"]["kind"] == "hosted"
+
+
+def test_the_example_in_the_docs(tmp_path):
+    page = (Path(__file__).parents[2] / "docs/deploying.md").read_text()
+    write(tmp_path, {"azure.yaml": page.split("```yaml")[1].split("```")[0]})
+    [manifest] = read_manifests(tmp_path, {})
+    assert manifest.request["definition"]["environment_variables"] == {"MODEL": "small"}
+    assert manifest.request["metadata"] == {"egress_hosts": "api.example.com"}

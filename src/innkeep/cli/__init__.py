@@ -41,7 +41,7 @@ for position, (name, (target, summary)) in enumerate(COMMANDS.items()):
 
 def main() -> None:
     try:
-        app()
+        app(sys.argv[1:])
     except BrokenPipeError:  # as in `innkeep logs | head`; the interpreter flushes stdout once more on exit
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         sys.exit(1)
