@@ -33,7 +33,7 @@ class Services:
     def __init__(self, settings: Settings, database: Database, *, own_ca: Path, all_cas: Path) -> None:
         self.settings, self.database, self.tasks = settings, database, Tasks()
         data = settings.data
-        self.authenticator = Authenticator(database)
+        self.authenticator = Authenticator(settings, database)
         self.upstream = Upstream(settings)
         self.models = ModelProxy(database, self.upstream)
         self.memories = Memories(settings, database, self.upstream)

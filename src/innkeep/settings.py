@@ -3,11 +3,23 @@
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Literal
+from urllib.parse import urlsplit
 
 DEFAULT_DATA = Path(".innkeep")
 PROJECT_PATH = "/api/projects/default"
 MEBIBYTE = 1 << 20
 DAY = 86_400
+_NEVER_HOLD_COMMAS = ("hostname", "oidc_issuer", "oidc_audience", "egress_private_hosts")
+
+
+def is_secure_url(url: str) -> bool:
+    """Whether nobody on the network can alter what is fetched from it."""
+    try:
+        parts = urlsplit(url)
+    except ValueError:
+        return False
+    is_local = parts.scheme == "http" and parts.hostname in ("localhost", "127.0.0.1", "::1")
+    return bool(parts.hostname) and (parts.scheme == "https" or is_local) and url.isprintable() and "#" not in url
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -30,6 +42,17 @@ class Settings:
     """With PostgreSQL: the address at which other servers reach this one. Unset: worked out from --host."""
     peer_port: int = 0
     """With PostgreSQL: the port on which it listens for them; 0 picks a free one."""
+
+    oidc_issuer: tuple[str, ...] = ()
+    """Accept bearer tokens whose `iss` claim is this URL."""
+    oidc_audience: tuple[str, ...] = ()
+    """What a token's `aud` claim must hold. The stock SDKs ask for https://ai.azure.com."""
+    oidc_jwks_url: str | None = None
+    """Where the issuers' keys are published. Unset: where each one's discovery document says."""
+    oidc_role: tuple[Literal["invoke", "delegate", "admin"], ...] = ()
+    """A role for every principal that `innkeep principals add` has not mapped. Unset: they are refused."""
+    oidc_refresh: float = 300
+    """Seconds after which an issuer's keys are fetched again, so that a withdrawn key stops working."""
 
     model_url: str | None = None
     """The base URL of an OpenAI-compatible upstream, such as http://localhost:11434/v1."""
@@ -76,6 +99,10 @@ class Settings:
 
     def __post_init__(self) -> None:
         for name, value in vars(self).items():
+            if name in _NEVER_HOLD_COMMAS and "," in "".join(value):
+                raise ValueError(
+                    f"--{name.replace('_', '-')} holds a comma. Repeat the flag; in a variable, use spaces."
+                )
             if type(value) in (int, float) and not name.endswith("port") and not value > 0:
                 raise ValueError(f"--{name.replace('_', '-')} must be above 0, not {value}.")
         for flag, port in (("--port", self.port), ("--peer-port", self.peer_port)):
@@ -83,5 +110,15 @@ class Settings:
                 raise ValueError(f"{flag} must be from 0 to 65535, not {port}.")
         if (self.tls_certificate is None) != (self.tls_key is None):
             raise ValueError("--tls-certificate and --tls-key go together: give both, or neither.")
+        self._check_oidc()
         if self.model_url and not self.model_url.startswith(("http://", "https://")):
             raise ValueError("--model-url must start with http:// or https://.")
+
+    def _check_oidc(self) -> None:
+        if self.oidc_issuer and not (self.oidc_audience and all(self.oidc_audience)):
+            raise ValueError("--oidc-issuer needs --oidc-audience, or tokens meant for any other service would pass.")
+        if not self.oidc_issuer and (self.oidc_audience or self.oidc_jwks_url or self.oidc_role):
+            raise ValueError("--oidc-audience, --oidc-jwks-url and --oidc-role need --oidc-issuer.")
+        for url in (*self.oidc_issuer, *filter(None, [self.oidc_jwks_url])):
+            if not is_secure_url(url):
+                raise ValueError(f"--oidc-issuer and --oidc-jwks-url take https URLs, not {url!r}.")

@@ -24,6 +24,7 @@ COMMANDS = {
     "dev": ("dev:dev", "Serve an agent's folder, and deploy it on every change."),
     "serve": ("serve:serve", "Run the server."),
     "keys": ("keys:app", "Create, list and revoke API keys."),
+    "principals": ("principals:app", "Map OIDC principals to callers."),
     "deploy": ("deploy:deploy", "Deploy the agents in a folder."),
     "invoke": ("invoke:invoke", "Send an agent a message."),
     "agents": ("agents:app", "List and manage agents and their versions."),

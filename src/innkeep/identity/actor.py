@@ -24,9 +24,7 @@ class Actor:
 
     def require_admin(self) -> None:
         if not self.caller.may(Role.ADMIN):
-            raise Forbidden(
-                f"This needs the admin role. `innkeep keys create {self.caller.name} --role admin` gives it."
-            )
+            raise Forbidden("This needs the admin role. `innkeep keys create NAME --role admin` makes a key with it.")
         if not self.oversees:
             raise Forbidden(f"This is an admin's call, and cannot be made for an end user. Leave out {USER_HEADER}.")
 

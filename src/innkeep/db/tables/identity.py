@@ -21,6 +21,16 @@ api_keys = Table(
     optional("revoked_at", Time),
 )
 
+principals = Table(
+    "principals",
+    metadata,
+    required("issuer", primary_key=True),
+    required("id", primary_key=True),
+    belongs_to("caller_id", "callers.id"),
+    required("roles"),
+    required("created_at", Time),
+)
+
 subjects = Table(
     "subjects",
     metadata,

@@ -95,6 +95,18 @@ def upgrade() -> None:
     )
     op.create_index(op.f("ix_leases_server_id"), "leases", ["server_id"], unique=False)
     op.create_table(
+        "principals",
+        sa.Column("issuer", sa.Text(), nullable=False),
+        sa.Column("id", sa.Text(), nullable=False),
+        sa.Column("caller_id", sa.Text(), nullable=False),
+        sa.Column("roles", sa.Text(), nullable=False),
+        sa.Column("created_at", sa.Double(), nullable=False),
+        sa.ForeignKeyConstraint(
+            ["caller_id"], ["callers.id"], name=op.f("fk_principals_caller_id"), ondelete="CASCADE"
+        ),
+        sa.PrimaryKeyConstraint("issuer", "id", name=op.f("pk_principals")),
+    )
+    op.create_table(
         "subjects",
         sa.Column("id", sa.Text(), nullable=False),
         sa.Column("caller_id", sa.Text(), nullable=False),
