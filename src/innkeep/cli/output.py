@@ -14,7 +14,7 @@ from rich.text import Text
 
 # Control characters, direction overrides, and lone surrogates, which cannot be encoded.
 _UNSAFE = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
-_PIPE_WIDTH = 100_000
+_UNWRAPPED = 100_000  # an id that is folded or cut short cannot be copied
 
 Columns = Mapping[str, Callable[[dict[str, Any]], object]]
 
@@ -54,12 +54,10 @@ def write_listing(rows: Iterable[dict[str, Any]], columns: Columns, *, as_json: 
     elif not rows:
         say(empty)
     else:
-        table = Table(box=None, pad_edge=False)
-        for heading in columns:
-            table.add_column(heading, overflow="fold")
+        table = Table(*columns, box=None, pad_edge=False)
         for row in rows:
             table.add_row(*(Text(one_line(cell(row))) for cell in columns.values()))
-        Console(width=None if sys.stdout.isatty() else _PIPE_WIDTH).print(table)
+        Console(width=_UNWRAPPED).print(table)
 
 
 def say(text: str, style: str = "") -> None:

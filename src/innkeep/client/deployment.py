@@ -52,7 +52,7 @@ def _upload(
 ) -> Json:
     with tempfile.TemporaryFile() as code:
         count = pack(manifest, code, on_note)
-        on_progress(f"Uploading {manifest.name}: {count} files, {code.tell() / 1000:,.0f} kB")
+        on_progress(f"Uploading {manifest.name}: {count} file{'s' * (count != 1)}, {code.tell() / 1000:,.1f} kB")
         code.seek(0)
         digest = hashlib.file_digest(code, "sha256").hexdigest()
         parts = {
