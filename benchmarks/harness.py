@@ -20,7 +20,7 @@ import psutil
 
 from innkeep.agents.manifest import read_manifests
 from innkeep.client import Client, LocalServer, deployment
-from innkeep.sessions.launcher import QUIET
+from innkeep.quiet import QUIET
 from innkeep.settings import MEBIBYTE
 
 AGENTS = Path(__file__).parent / "agents"

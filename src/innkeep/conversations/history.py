@@ -1,8 +1,10 @@
 """What came before a turn, as one agent may read it. History is derived from links, so storage stays linear."""
 
 from collections.abc import Iterator, Sequence
+from itertools import starmap
+from operator import itemgetter
 
-from sqlalchemy import ColumnElement, case, false, or_, select
+from sqlalchemy import CTE, BindParameter, ColumnElement, bindparam, case, false, func, or_, select
 
 from innkeep.conversations import conversations, responses
 from innkeep.conversations import items as item_records
@@ -18,46 +20,72 @@ from innkeep.identity import Subject
 from innkeep.wire import Json
 
 IDS_PER_QUERY = 5000
+_NO_END = 2**63 - 1
+
+
+def _links(last_id: str | BindParameter[str]) -> CTE:
+    """A response and all that it follows. Links were checked when made, so all have one owner."""
+    link = response_rows.c
+    columns = (link.id, link.previous_id, link.conversation_id, link.conversation_seen)
+    chain = select(*columns).where(link.id == last_id).cte(recursive=True)
+    return chain.union(select(*columns).join(chain, link.id == chain.c.previous_id))
+
+
+# Every turn runs these, and building a statement takes longer than running it.
+_LINKS = _links(bindparam("last_id"))
+_CONVERSATIONS_OF_CHAIN = (
+    select(_LINKS.c.conversation_id, func.max(_LINKS.c.conversation_seen))
+    .where(_LINKS.c.conversation_id.is_not(None))
+    .group_by(_LINKS.c.conversation_id)
+)
+_BODY = case((items.c.agent_name == bindparam("no_bodies_of"), None), else_=items.c.body).label("body")
+_ITEMS = select(items.c.seq, items.c.id, items.c.agent_name, _BODY)
+_OF_CHAIN = _ITEMS.where(items.c.response_id.in_(select(_LINKS.c.id)))
+_OF_CONVERSATION = _ITEMS.where(items.c.conversation_id == bindparam("id"), items.c.seq <= bindparam("until"))
+_HAS_ID = items.c.id.in_(bindparam("ids", expanding=True))
+# The subject is checked afterwards: given the choice, SQLite would go through all of the subject's items.
+_BY_IDS = select(items.c.seq, items.c.id, items.c.subject_id, items.c.agent_name, items.c.body).where(_HAS_ID)
+_OWNERS = select(items.c.id, items.c.subject_id).where(_HAS_ID)
 
 
 def item_ids(
     db: Connection, subject: Subject, reader: str, previous_id: str | None, conversation_id: str | None
 ) -> list[str]:
     """Oldest first."""
-    foreign_body = case((items.c.agent_name == reader, None), else_=items.c.body).label("foreign_body")
-    query = select(items.c.id, foreign_body).where(_before_turn(db, subject, previous_id, conversation_id))
-    rows = db.execute(query.order_by(items.c.seq))
-    return list(dict.fromkeys(item_id for item_id, body in rows if body is None or across_handoff(body)))
+    rows = _before_turn(db, subject, previous_id, conversation_id, no_bodies_of=reader)
+    return list(dict.fromkeys(item_id for _, item_id, _, body in rows if body is None or across_handoff(body)))
 
 
 def read(
     db: Connection, subject: Subject, reader: str, previous_id: str | None, conversation_id: str | None
 ) -> list[Json]:
     """The items themselves, oldest first."""
-    return _readable(db, reader, _before_turn(db, subject, previous_id, conversation_id))
+    return [
+        item for row in _before_turn(db, subject, previous_id, conversation_id) if (item := _as_read_by(reader, row))
+    ]
 
 
 def retrieve(db: Connection, subject: Subject, reader: str, ids: Sequence[str]) -> list[Json | None]:
     """In the order asked, with None for what is missing, someone else's, or kept from this reader."""
     found: dict[str, Json] = {}
-    query = select(items.c.id, items.c.agent_name, items.c.body).filter_by(subject_id=subject.id).order_by(items.c.seq)
-    for row in _with_ids(db, query, ids):
-        if row.id not in found and (item := _as_read_by(reader, row)):
+    for row in sorted(_with_ids(db, _BY_IDS, ids), key=itemgetter(0)):
+        if row.subject_id == subject.id and row.id not in found and (item := _as_read_by(reader, row)):
             found[row.id] = item
     return [found.get(item_id) for item_id in ids]
 
 
 def refuse_foreign(db: Connection, subject: Subject, ids: Sequence[str]) -> None:
     """An id that nobody holds passes: its item may have been deleted while the turn ran."""
-    own = {row.id for row in _with_ids(db, select(items.c.id).filter_by(subject_id=subject.id), ids)}
-    for foreign in _with_ids(db, select(items.c.id).limit(1), list(set(ids) - own)):
-        raise NotFound(f"The item {foreign.id} does not exist for this user.")
+    held = list(_with_ids(db, _OWNERS, ids))
+    if foreign := {item_id for item_id, _ in held} - {item_id for item_id, owner in held if owner == subject.id}:
+        raise NotFound(f"The item {min(foreign)} does not exist for this user.")
 
 
 def input_page(db: Connection, stored: Stored, paging: Paging, reader: str | None = None) -> Page[Json]:
     """A response's history and its own input: all of it for the owner, and for a `reader` what may cross."""
     own_input = (items.c.response_id == stored.id) & ~items.c.is_output
-    which = or_(own_input, _chain(db, stored.previous_id), _conversation_until(stored))
+    in_conversation = _conversation_until(stored.conversation_id, stored.conversation_seen)
+    which = or_(own_input, _chain(db, stored.previous_id), in_conversation)
     if reader is not None:
         others = select(items.c.seq, items.c.agent_name, items.c.body).where(
             which, items.c.agent_name.is_distinct_from(reader)
@@ -69,38 +97,36 @@ def input_page(db: Connection, stored: Stored, paging: Paging, reader: str | Non
 
 
 def _before_turn(
-    db: Connection, subject: Subject, previous_id: str | None, conversation_id: str | None
-) -> ColumnElement[bool]:
-    sources: list[ColumnElement[bool]] = []
+    db: Connection, subject: Subject, previous_id: str | None, conversation_id: str | None, no_bodies_of: str = ""
+) -> list[Row]:
+    rows: list[Row] = []
+    seen: dict[str, int] = {}
     if previous_id:
-        sources.append(_chain(db, responses.owned(db, subject, previous_id).id))
+        responses.owned(db, subject, previous_id)
+        rows += db.execute(_OF_CHAIN, {"last_id": previous_id, "no_bodies_of": no_bodies_of}).all()
+        seen = _seen_by_chain(db, previous_id)
     if conversation_id:
-        sources.append(items.c.conversation_id == conversations.owned(db, subject, conversation_id).id)
-    return or_(false(), *sources)
+        seen[conversations.owned(db, subject, conversation_id).id] = _NO_END
+    for each, until in seen.items():
+        rows += db.execute(_OF_CONVERSATION, {"id": each, "until": until, "no_bodies_of": no_bodies_of}).all()
+    return [row for _, row in sorted({row[0]: row for row in rows}.items())]
+
+
+def _seen_by_chain(db: Connection, last_id: str) -> dict[str, int]:
+    """The conversations that a chain ran through, each with the `seq` of the last item that it saw there."""
+    return {each: until for each, until in db.execute(_CONVERSATIONS_OF_CHAIN, {"last_id": last_id})}  # noqa: C416
 
 
 def _chain(db: Connection, last_id: str | None) -> ColumnElement[bool]:
-    """The items of a response and of all that it follows. Links were checked when made, so all have one owner."""
+    """The items of a response and of all that it follows."""
     if last_id is None:
         return false()
-    link = response_rows.c
-    columns = (link.id, link.previous_id, link.conversation_id, link.conversation_seen)
-    chain = select(*columns).where(link.id == last_id).cte(recursive=True)
-    chain = chain.union(select(*columns).join(chain, link.id == chain.c.previous_id))
-    in_conversations = select(chain).where(chain.c.conversation_id.is_not(None)).order_by(chain.c.conversation_seen)
-    latest = {row.conversation_id: row for row in db.execute(in_conversations)}
-    return or_(items.c.response_id.in_(select(chain.c.id)), *map(_conversation_until, latest.values()))
+    in_conversations = starmap(_conversation_until, _seen_by_chain(db, last_id).items())
+    return or_(items.c.response_id.in_(select(_links(last_id).c.id)), *in_conversations)
 
 
-def _conversation_until(response: Stored | Row) -> ColumnElement[bool]:
-    if response.conversation_id is None:
-        return false()
-    return (items.c.conversation_id == response.conversation_id) & (items.c.seq <= response.conversation_seen)
-
-
-def _readable(db: Connection, reader: str, which: ColumnElement[bool]) -> list[Json]:
-    rows = db.execute(select(items.c.agent_name, items.c.body).where(which).order_by(items.c.seq))
-    return [item for row in rows if (item := _as_read_by(reader, row))]
+def _conversation_until(conversation_id: str | None, until: int) -> ColumnElement[bool]:
+    return (items.c.conversation_id == conversation_id) & (items.c.seq <= until) if conversation_id else false()
 
 
 def _as_read_by(reader: str, row: Row) -> Json | None:
@@ -110,4 +136,4 @@ def _as_read_by(reader: str, row: Row) -> Json | None:
 
 def _with_ids(db: Connection, query: Query, ids: Sequence[str]) -> Iterator[Row]:
     for start in range(0, len(ids), IDS_PER_QUERY):
-        yield from db.execute(query.where(items.c.id.in_(ids[start : start + IDS_PER_QUERY])))
+        yield from db.execute(query, {"ids": ids[start : start + IDS_PER_QUERY]}).all()

@@ -2,16 +2,18 @@
 
 import asyncio
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Awaitable, Callable, Iterator
 from concurrent.futures import Executor, ThreadPoolExecutor
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from contextvars import ContextVar
 from pathlib import Path
 from typing import Concatenate, ParamSpec, Self
 
 from sqlalchemy import Connection
 
+from innkeep.db.inline import Inline, NeedsThread
 from innkeep.db.location import open_store
+from innkeep.db.sqlite import Sqlite
 from innkeep.db.store import T, Unreachable
 
 P = ParamSpec("P")
@@ -42,6 +44,9 @@ class Database:
         """Whether other servers may be using it too."""
         self._readers = ThreadPoolExecutor(self.store.readers, "db-read")
         self._writers = ThreadPoolExecutor(self.store.writers, "db-write")
+        self._flusher = ThreadPoolExecutor(1, "db-flush")
+        self._inline = Inline(self.store) if isinstance(self.store, Sqlite) else None
+        self._writes_under_way = 0
 
     async def read(self, query: Callable[Concatenate[Connection, P], T], *args: P.args, **kwargs: P.kwargs) -> T:
         """Run `query` on one consistent snapshot."""
@@ -49,7 +54,31 @@ class Database:
 
     async def write(self, change: Callable[Concatenate[Connection, P], T], *args: P.args, **kwargs: P.kwargs) -> T:
         """Run `change` whole or not at all. It is on disk when this returns."""
-        return await run_on(self._writers, lambda: self.write_now(change, *args, **kwargs))
+        self._writes_under_way += 1
+        try:
+            return await run_on(self._writers, lambda: self.write_now(change, *args, **kwargs))
+        finally:
+            self._writes_under_way -= 1
+
+    async def glance(self, query: Callable[Concatenate[Connection, P], T], *args: P.args, **kwargs: P.kwargs) -> T:
+        """A faster `read`, for a query that usually touches a few rows."""
+        if self._inline:
+            with suppress(NeedsThread):
+                return self._inline.read(lambda db: query(db, *args, **kwargs))
+        return await self.read(query, *args, **kwargs)
+
+    async def jot(self, change: Callable[Concatenate[Connection, P], T], *args: P.args, **kwargs: P.kwargs) -> T:
+        """A faster `write`, for a few rows. They survive a crash of the server, and after `flush` a power cut too."""
+        if self._inline:
+            if self._writes_under_way:
+                await run_on(self._writers, lambda: None)  # queue behind them
+            with suppress(NeedsThread):
+                return self._inline.write(lambda db: change(db, *args, **kwargs))
+        return await self.write(change, *args, **kwargs)
+
+    def flush(self) -> Awaitable[object]:
+        """Start putting all that has been jotted on disk. Await the result before acknowledging any of it."""
+        return asyncio.wrap_future(self._flusher.submit(self._inline.flush)) if self._inline else asyncio.gather()
 
     def read_now(self, query: Callable[Concatenate[Connection, P], T], *args: P.args, **kwargs: P.kwargs) -> T:
         return self.store.read(lambda db: query(db, *args, **kwargs))
@@ -64,6 +93,9 @@ class Database:
     def close(self) -> None:
         self._readers.shutdown()
         self._writers.shutdown()
+        self._flusher.shutdown()
+        if self._inline:
+            self._inline.close()
         self.engine.dispose()
 
     def __enter__(self) -> Self:

@@ -8,7 +8,7 @@ from sqlalchemy import URL, Connection, create_engine, event, exc
 
 from innkeep.db.schema import upgrade
 from innkeep.db.store import ENGINE_OPTIONS, T, parent_deleted
-from innkeep.errors import OutOfSpace, Unavailable
+from innkeep.errors import OutOfSpace, Refusal, Unavailable
 
 DATABASE_FILE = "innkeep.db"
 
@@ -46,14 +46,20 @@ class Sqlite:
                 connection.exec_driver_sql(begin)
                 return work(connection)
         except exc.DBAPIError as error:
-            match getattr(error.orig, "sqlite_errorcode", None):
-                case sqlite3.SQLITE_CONSTRAINT_FOREIGNKEY:
-                    raise parent_deleted() from None
-                case sqlite3.SQLITE_FULL:
-                    raise OutOfSpace("The server's disk is full. Nothing was stored.") from None
-                case sqlite3.SQLITE_BUSY:
-                    raise Unavailable("The database is locked by another process. Try again shortly.") from None
+            if refusal := refusal_for(getattr(error.orig, "sqlite_errorcode", 0)):
+                raise refusal from None
             raise
+
+
+def refusal_for(code: int) -> Refusal | None:
+    match code:
+        case sqlite3.SQLITE_CONSTRAINT_FOREIGNKEY:
+            return parent_deleted()
+        case sqlite3.SQLITE_FULL | sqlite3.SQLITE_IOERR_SHMSIZE:
+            return OutOfSpace("The server's disk is full. Nothing was stored.")
+        case sqlite3.SQLITE_BUSY:
+            return Unavailable("The database is locked by another process. Try again shortly.")
+    return None
 
 
 def _configure(connection: sqlite3.Connection, _: object) -> None:

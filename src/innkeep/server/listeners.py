@@ -5,6 +5,7 @@ import socket
 import ssl
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from typing import Any, cast
 
 import uvicorn
 from fastapi import FastAPI
@@ -19,10 +20,41 @@ from innkeep.sessions.live import LiveSession
 KEEP_ALIVE_SECONDS = 75
 
 
+class _HeadWithBody:
+    """A transport that sends an answer's head with its body. Written apart, each would wake the client."""
+
+    def __init__(self, transport: asyncio.Transport) -> None:
+        self._transport, self._head = transport, b""
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._transport, name)
+
+    def write(self, data: bytes) -> None:
+        if self._head or data[:9] != b"HTTP/1.1 ":
+            self._send(data)
+        else:
+            self._head = data
+            asyncio.get_running_loop().call_soon(self._send)
+
+    def close(self) -> None:
+        self._send()
+        self._transport.close()
+
+    def _send(self, more: bytes = b"") -> None:
+        data, self._head = self._head + more, b""
+        if data and not self._transport.is_closing():
+            self._transport.write(data)
+
+
+class _Http(HttpToolsProtocol):
+    def connection_made(self, transport: asyncio.Transport) -> None:  # type: ignore[override]
+        super().connection_made(cast("asyncio.Transport", _HeadWithBody(transport)))
+
+
 def _config(app: FastAPI, drain_seconds: int | None = None) -> uvicorn.Config:
     config = uvicorn.Config(
         app,
-        http=HttpToolsProtocol,
+        http=_Http,
         ws="none",
         lifespan="off",
         log_config=None,
@@ -77,7 +109,7 @@ def inside_sandboxes(app: FastAPI, tls: ssl.SSLContext) -> Endpoints:
         state = ServerState()
 
         def protocol() -> asyncio.Protocol:
-            return HttpToolsProtocol(config, state, {"sandbox": live})
+            return _Http(config, state, {"sandbox": live})
 
         return [Endpoint(PLATFORM_PORT, protocol, tls), Endpoint(TOKEN_PORT, protocol)]
 

@@ -3,10 +3,11 @@
 import asyncio
 import secrets
 import time
+from collections.abc import Awaitable
 from dataclasses import dataclass, field
 
 from innkeep.agents.versions import Version
-from innkeep.errors import Forbidden, Invalid, Refusal, Unauthenticated
+from innkeep.errors import BadGateway, Forbidden, Invalid, Refusal, Unauthenticated
 from innkeep.identity import Subject
 from innkeep.ids import new_id
 from innkeep.sandbox.interface import Log, Sandbox
@@ -28,6 +29,10 @@ class Turn:
     previous_response_id: str | None = None
     background: bool = False
     started_at: float = field(default_factory=time.time)
+    completed: bool = field(default=False, init=False)
+    """The agent has stored the response as completed, and was believed."""
+    flushed: Awaitable[object] | None = field(default=None, init=False)
+    """Done when the response's end is on disk."""
 
 
 class LiveSession:
@@ -62,6 +67,15 @@ class LiveSession:
             self.active_at = time.monotonic()
             self._settled[turn.call_id] = turn
             asyncio.get_running_loop().call_later(CALL_ID_GRACE_SECONDS, self._settled.pop, turn.call_id, None)
+
+    def interruption_of(self, turn: Turn) -> BadGateway | None:
+        """The SDK reports a handler that returns on SIGTERM as completed, so after a stop that is not believed."""
+        if self.stop_was_asked and not turn.completed:
+            return BadGateway(
+                f"The session {self.session.id} was stopped before this response was finished. Send the turn again.",
+                code="session_stopped",
+            )
+        return None
 
     def turn_for(self, call_id: str | None) -> Turn | None:
         """The turn that a callback belongs to. With no call id, only a private session's only turn is certain."""

@@ -50,7 +50,7 @@ class InvocationTurns:
             )
             return seat
 
-        seat = await self._database.write(admit)
+        seat = await self._database.jot(admit)
         async with self._relay(actor, seat, "/invocations", message, {INVOCATION_HEADER: invocation_id}) as reply:
             yield reply
 

@@ -46,7 +46,7 @@ class ResponseTurns:
             background=bool(request.background),
         )
         wish = Wish(request.agent_session_id, request.conversation, request.pinned_version, shared)
-        seat = await self._database.write(_admit, actor, agent_name, turn, wish)
+        seat = await self._database.jot(_admit, actor, agent_name, turn, wish)
         live, accepted = None, False
         try:
             live = await self._fleet.wake(seat.session, seat.version, actor.subject, turn)
@@ -62,10 +62,12 @@ class ResponseTurns:
             ) as (head, body):
                 accepted = head.status == 200
                 if accepted and head.headers.get("content-type", "").startswith(EVENT_STREAM):
-                    stream = to_the_end(body, partial(self._conclude, seat, turn))
+                    stream = to_the_end(body, partial(self._conclude, seat, turn), partial(_vouch, live, turn))
                     yield Reply(head.status, {**head.headers, **seat.headers}, stream)
                     return
                 answer = await read_whole(body)
+            if accepted and not turn.background:
+                await _vouch(live, turn)
             if head.status == 400 and await self._undo_seat(seat, wish):
                 yield Reply(head.status, head.headers, answer)
             else:
@@ -101,6 +103,14 @@ class ResponseTurns:
         if undone := seat.is_new and not (wish.session_id or wish.conversation_id):
             await self._sessions.remove(await self._database.write(records.discard_one, seat.session.key))
         return undone
+
+
+async def _vouch(live: LiveSession, turn: Turn) -> None:
+    """What must hold before a client is told that its turn is over."""
+    if turn.flushed:
+        await turn.flushed
+    if interruption := live.interruption_of(turn):
+        raise interruption
 
 
 def _admit(db: Connection, actor: Actor, agent_name: str, turn: Turn, wish: Wish) -> Seat:

@@ -10,6 +10,7 @@ from innkeep.db import Connection, Database
 from innkeep.errors import Invalid
 from innkeep.identity import Subject
 from innkeep.sessions.live import LiveSession, Turn
+from innkeep.turns.streams import as_error
 from innkeep.wire import Id, Json
 
 
@@ -50,10 +51,14 @@ class ResponseStorage:
 
     async def create(self, live: LiveSession, subject: Subject, new: NewResponse) -> None:
         turn = _turn(live, subject, new.response)
-        await self._database.write(_create, live, subject, turn, new)
-        _settle_if_over(live, turn, new.response)
+        new.response = _unless_cut_short(live, turn, new.response)
+        await self._database.jot(_create, live, subject, turn, new)
+        await self._secure(live, turn, new.response)
 
     async def update(self, live: LiveSession, subject: Subject, response_id: str, snapshot: Snapshot) -> None:
+        turn = _turn(live, subject, snapshot)
+        snapshot = _unless_cut_short(live, turn, snapshot)
+
         def update(db: Connection) -> None:
             stored = responses.owned(db, subject, response_id, live.session.agent_name)
             if snapshot.id != response_id:
@@ -62,8 +67,18 @@ class ResponseStorage:
                 conversations.owned(db, subject, snapshot.conversation_id or "")
             responses.update(db, stored, snapshot.to_wire())
 
-        await self._database.write(update)
-        _settle_if_over(live, _turn(live, subject, snapshot), snapshot)
+        await self._database.jot(update)
+        await self._secure(live, turn, snapshot)
+
+    async def _secure(self, live: LiveSession, turn: Turn | None, snapshot: Snapshot) -> None:
+        """A foreground turn goes to disk once, at its end, while the agent is still putting its answer together."""
+        if turn is None or turn.background:
+            await self._database.flush()
+        if turn and snapshot.status not in UNFINISHED:
+            if turn.background:
+                live.settle(turn)
+            else:
+                turn.flushed = self._database.flush()
 
 
 def _turn(live: LiveSession, subject: Subject, snapshot: Snapshot) -> Turn | None:
@@ -86,6 +101,9 @@ def _create(db: Connection, live: LiveSession, subject: Subject, turn: Turn | No
     responses.create(db, place, new.response.to_wire(), new.input_items)
 
 
-def _settle_if_over(live: LiveSession, turn: Turn | None, snapshot: Snapshot) -> None:
-    if turn and turn.background and snapshot.status not in UNFINISHED:
-        live.settle(turn)
+def _unless_cut_short(live: LiveSession, turn: Turn | None, snapshot: Snapshot) -> Snapshot:
+    if turn and snapshot.status == "completed" and (failure := live.interruption_of(turn)):
+        return snapshot.model_copy(update={"status": "failed", "error": as_error(failure)})
+    if turn and snapshot.status == "completed":
+        turn.completed = True
+    return snapshot

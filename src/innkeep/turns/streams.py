@@ -11,14 +11,22 @@ _SEQUENCE = re.compile(rb'"sequence_number": ?(\d{1,15})')
 
 
 async def to_the_end(
-    chunks: AsyncIterable[bytes], conclude: Callable[[Refusal], Awaitable[Json | None]]
+    chunks: AsyncIterable[bytes],
+    conclude: Callable[[Refusal], Awaitable[Json | None]],
+    vouch: Callable[[], Awaitable[None]] | None = None,
 ) -> AsyncIterator[bytes]:
-    """If the stream breaks off, `conclude` gives the response as it ended, or None if it is still running."""
+    """If the stream breaks off, `conclude` gives the response as it ended, or None if it is still running.
+
+    `vouch` runs before the source's own terminal event is passed on, and may refuse it.
+    """
     ended, last_numbered = False, b""
     failure: Refusal = BadGateway("The agent ended its stream before the response was finished.", code="agent_failed")
     try:
         async for frames in event_frames(chunks):
-            ended = ended or bool(_TERMINAL.search(frames))
+            if not ended and _TERMINAL.search(frames):
+                if vouch:
+                    await vouch()
+                ended = True
             if b'"sequence_number"' in frames:
                 last_numbered = frames
             yield frames

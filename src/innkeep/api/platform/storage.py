@@ -69,11 +69,11 @@ async def list_history(
     conversation_id: str | None = None,
 ) -> Response:
     reader = sandbox_of(call).session.agent_name
-    ids = await call.database.read(history.item_ids, call.subject, reader, previous_response_id, conversation_id)
+    ids = await call.database.glance(history.item_ids, call.subject, reader, previous_response_id, conversation_id)
     return JsonResponse(ids if limit == -1 else ids[max(len(ids) - limit, 0) :])
 
 
 @router.post("/items/batch/retrieve")
 async def retrieve_items(call: Call, batch: Batch) -> Response:
     reader = sandbox_of(call).session.agent_name
-    return JsonResponse(await call.database.read(history.retrieve, call.subject, reader, batch.item_ids))
+    return JsonResponse(await call.database.glance(history.retrieve, call.subject, reader, batch.item_ids))
