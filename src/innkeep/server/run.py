@@ -2,6 +2,7 @@
 
 import asyncio
 import fcntl
+import gc
 import logging
 import resource
 import signal
@@ -57,6 +58,7 @@ async def _serve(settings: Settings, database: Database, certificates: tls.Tls, 
         }
         replace_file(connection_file, to_json({"endpoint": endpoint, **local_keys}), mode=0o600)
         logger.info("serving", extra={"endpoint": endpoint, "ca": certificates.all_cas})
+        gc.freeze()  # or each full collection would stall a turn while it goes through every imported module
         await server.serve([listener])
     finally:
         connection_file.unlink(missing_ok=True)
