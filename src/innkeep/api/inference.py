@@ -18,6 +18,10 @@ def infer(call: Call, operation: Operation, request: Json) -> Response:
     return Relayed(call.services.models.infer(operation, request, lambda: call.subject))
 
 
+def relay_stored_response(call: Call, response_id: str) -> Response:
+    return Relayed(call.services.models.stored_response(call.method, response_id, call.subject))
+
+
 @router.post("/chat/completions")
 async def create_chat_completion(call: Call, request: Json) -> Response:
     return infer(call, "chat/completions", request)
@@ -33,3 +37,9 @@ async def create_model_response(call: Call, request: Json) -> Response:
     if request.get("agent_reference"):
         raise Forbidden("A sandbox may not call an agent.")
     return infer(call, "responses", request)
+
+
+@responses_router.get("/responses/{response_id}")
+@responses_router.delete("/responses/{response_id}")
+async def get_or_delete_model_response(call: Call, response_id: str) -> Response:
+    return relay_stored_response(call, response_id)

@@ -4,6 +4,7 @@ from collections.abc import AsyncIterator, Callable, Collection
 from contextlib import asynccontextmanager
 from dataclasses import replace
 from typing import Literal
+from urllib.parse import quote
 
 from sqlalchemy import select
 
@@ -40,6 +41,16 @@ class ModelProxy:
                 await self._database.write(_record, keeper, created_ids(parse_answer(reply.body)))
             yield reply
 
+    @asynccontextmanager
+    async def stored_response(self, method: str, response_id: str, subject: Subject) -> AsyncIterator[Reply]:
+        """Get or delete a response that the subject stored at the upstream."""
+        if await self._database.read(_unrecorded, subject, [response_id]):
+            raise NotFound(f"The response {response_id} does not exist for this user.")
+        async with self._upstream.open(method, f"responses/{quote(response_id, safe='')}") as reply:
+            if method == "DELETE" and reply.status in (200, 204, 404):
+                await self._database.write(_forget, subject, response_id)
+            yield reply
+
     async def _watched(self, stream: AsyncIterator[bytes], keeper: Subject | None) -> AsyncIterator[bytes]:
         try:
             async for frames in stream:
@@ -57,7 +68,8 @@ class ModelProxy:
 def _unrecorded(db: Connection, subject: Subject, ids: Collection[str]) -> set[str]:
     if len(ids) > MAX_REFERENCES:
         raise Invalid(f"One request may refer to {MAX_REFERENCES} stored things at most.")
-    known = select(upstream_ids.c.id).where(upstream_ids.c.subject_id == subject.id, upstream_ids.c.id.in_(ids))
+    storable = [each for each in ids if "\0" not in each]
+    known = select(upstream_ids.c.id).where(upstream_ids.c.subject_id == subject.id, upstream_ids.c.id.in_(storable))
     return set(ids) - set(db.scalars(known))
 
 
@@ -72,3 +84,7 @@ def _require_own(db: Connection, subject: Subject, ids: Collection[str]) -> None
 def _record(db: Connection, subject: Subject, ids: Collection[str]) -> None:
     if new := _unrecorded(db, subject, ids):
         db.execute(upstream_ids.insert(), [{"subject_id": subject.id, "id": made} for made in new])
+
+
+def _forget(db: Connection, subject: Subject, upstream_id: str) -> None:
+    db.execute(upstream_ids.delete().filter_by(subject_id=subject.id, id=upstream_id))

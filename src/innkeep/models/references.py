@@ -19,8 +19,8 @@ _POINTERS = {
     "skill_id",
     "approval_request_id",
 }
-# These hold the caller's own schemas and labels, in which the same names mean nothing.
-_OPAQUE = {"parameters", "schema", "json_schema", "input_schema", "metadata"}
+# These hold the caller's own schemas and labels, or what the model wrote, in which the same names mean nothing.
+_OPAQUE = {"arguments", "parameters", "schema", "json_schema", "input_schema", "metadata"}
 # An input item that has an id and none of these is a pointer to a stored item.
 _ITEM_CONTENT = ("content", "arguments", "output", "input", "encrypted_content", "result")
 
@@ -51,7 +51,9 @@ def _pointers(value: Any) -> Iterator[str]:
         for name, entry in value.items():
             if name in _POINTERS:
                 yield from _ids(entry)
-            if name not in _OPAQUE:
+            if name == "variables" and isinstance(entry, dict):  # a prompt's: any name may hold a file
+                yield from _pointers(list(entry.values()))
+            elif name not in _OPAQUE:
                 yield from _pointers(entry)
 
 

@@ -2,13 +2,13 @@
 
 from fastapi import Response
 
-from innkeep.api.inference import infer
+from innkeep.api.inference import infer, relay_stored_response
 from innkeep.api.relayed import Relayed
 from innkeep.api.routing import Call, JsonResponse, PagingQuery, Router
 from innkeep.conversations import history, responses
 from innkeep.db import Connection
 from innkeep.db.paging import Page
-from innkeep.errors import Invalid
+from innkeep.errors import Invalid, NotFound
 from innkeep.turns.requests import ResponseRequest
 from innkeep.wire import Json
 
@@ -36,7 +36,10 @@ async def get_response(
     """With `stream`, replays the events of a background response."""
     if stream:
         return Relayed(call.services.follow_ups.replay(call.actor, response_id, starting_after))
-    return JsonResponse(await call.services.follow_ups.get(call.actor, response_id))
+    try:
+        return JsonResponse(await call.services.follow_ups.get(call.actor, response_id))
+    except NotFound:
+        return relay_stored_response(call, response_id)
 
 
 @router.post("/{response_id}/cancel")
@@ -46,7 +49,10 @@ async def cancel_response(call: Call, response_id: str) -> Response:
 
 @router.delete("/{response_id}")
 async def delete_response(call: Call, response_id: str) -> Response:
-    await call.database.write(lambda db: responses.delete(db, responses.reach(db, call.actor, response_id)))
+    try:
+        await call.database.write(lambda db: responses.delete(db, responses.reach(db, call.actor, response_id)))
+    except NotFound:
+        return relay_stored_response(call, response_id)
     return JsonResponse({"id": response_id, "object": "response", "deleted": True})
 
 
