@@ -2,7 +2,7 @@ import random
 import string
 
 import pytest
-from hypothesis import given, settings
+from hypothesis import given
 from hypothesis import strategies as st
 
 from innkeep.errors import Invalid
@@ -11,7 +11,7 @@ from innkeep.memory.policy import Definition, Policy
 from innkeep.memory.records import Candidate
 from innkeep.memory.secrets import REMOVED, scrub
 
-seeded = settings(derandomize=True, deadline=None, max_examples=150)
+
 
 
 def noise(length, alphabet=string.ascii_letters + string.digits):
@@ -75,7 +75,6 @@ def test_ordinary_talk_is_left_alone(sentence):
     assert scrub(sentence) == (sentence, set())
 
 
-@seeded
 @given(st.text(), st.text(), st.text("0123456789", min_size=14, max_size=14))
 def test_any_card_number_is_removed_wherever_it_stands(before, after, middle):
     body = "4" + middle

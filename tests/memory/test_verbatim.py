@@ -1,5 +1,5 @@
 import pytest
-from hypothesis import given, settings
+from hypothesis import given
 from hypothesis import strategies as st
 
 from innkeep.memory.verbatim import kinds, statements
@@ -50,7 +50,6 @@ def test_a_long_message_is_split_and_loses_nothing():
     assert "".join(statements("柠" * 2000)) == "柠" * 2000
 
 
-@settings(derandomize=True, deadline=None)
 @given(st.text(st.sampled_from("xyz 。.!?\n柠") | st.characters(codec="utf-8")), st.integers(1, 40))
 def test_every_statement_is_a_quotation_within_the_limit(message, longest):
     for statement in statements(message, longest):

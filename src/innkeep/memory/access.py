@@ -89,6 +89,8 @@ class Address:
     scope: str = OWN_SCOPE
     caller: str | None = None
     user: str | None = None
+    label: str | None = None
+    """Narrows an end user's scope to one label, which is how an import puts memories back where an agent had them."""
 
 
 @dataclass(frozen=True)
@@ -117,6 +119,7 @@ def resolve(db: Connection, address: Address, use: Use, *, may_write: bool = Fal
             raise NeedsWrite
         return Scope(store, user or address.scope, None, ())
 
+    label = label if label is not None else address.label
     if label == subject.id:
         label = ""
     keys = {"subject": subject.id, "store": store.id, "label": label or ""}

@@ -6,6 +6,7 @@ import logging
 import time
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
+from itertools import groupby
 from typing import Any
 
 from innkeep.db import Connection, Database
@@ -206,6 +207,12 @@ class Memories:
 
     async def bring_in(self, address: Address, arriving: Sequence[Imported]) -> list[str]:
         """Import memories. Each is answered with "imported", or with why it was not."""
+        outcomes = []
+        for label, run in groupby(arriving, lambda each: each.label):
+            outcomes += await self._bring_in(replace(address, label=label or ""), list(run))
+        return outcomes
+
+    async def _bring_in(self, address: Address, arriving: Sequence[Imported]) -> list[str]:
         scope, writer = await self.open(address, Use.ADD), address.asker.writer
         reasons = await asyncio.to_thread(lambda: [each.objection(scope.store.policy) for each in arriving])
         admitted = [each for each, reason in zip(arriving, reasons, strict=True) if not reason]

@@ -34,6 +34,7 @@ class ImportedVersion(BaseModel):
 class Imported(ImportedVersion):
     kind: Kind = "user_profile"
     extracted: bool = False
+    label: Id | None = None
     created_at: Timestamp | None = None
     history: list[ImportedVersion] = Field([], max_length=items.MAX_VERSIONS)
 
@@ -44,7 +45,8 @@ class Imported(ImportedVersion):
 
 def exported(db: Connection, memory: Memory, scope: str) -> Json:
     history = [version.describe() for version in items.history(db, memory.id)]
-    return memory.to_wire(scope) | {"extracted": memory.extracted, "history": history}
+    label = db.scalar(select(memory_scopes.c.label).where(memory_scopes.c.id == memory.scope_id))
+    return memory.to_wire(scope) | {"label": label or None, "extracted": memory.extracted, "history": history}
 
 
 def add(db: Connection, scope: Scope, writer: str, arriving: Sequence[Imported], vectors: Vectors) -> list[str]:
