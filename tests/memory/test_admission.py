@@ -12,8 +12,6 @@ from innkeep.memory.records import Candidate
 from innkeep.memory.secrets import REMOVED, scrub
 
 
-
-
 def noise(length, alphabet=string.ascii_letters + string.digits):
     """Made here, so that no file holds anything that a scanner would take for a real key."""
     return "".join(random.Random(length).choices(alphabet, k=length))

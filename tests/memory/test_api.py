@@ -94,7 +94,10 @@ def test_every_kind_of_write_passes_admission(inn, ana):
     mind.tell("I own a kayak.").result()
     assert "scope_full" in refusal(lambda: mind.remember("One more"))[1]["message"]
     old = {"content": "Is paid", "history": [{"content": "Salary of 9"}]}
-    assert mind.post("/items:import", memories=[old, {"content": "New"}])["outcomes"] == ["denied_pattern", "scope_full"]
+    assert mind.post("/items:import", memories=[old, {"content": "New"}])["outcomes"] == [
+        "denied_pattern",
+        "scope_full",
+    ]
     assert mind.contents() == ["Keeps bees", "I play chess."]
     assert mind.reasons() == ["denied_pattern"] * 3 + ["kind_not_allowed", "payment_card"] + ["scope_full"] * 3
 

@@ -2,7 +2,6 @@
 
 import asyncio
 import threading
-import time
 from contextlib import AsyncExitStack
 
 import pytest
@@ -13,7 +12,6 @@ from innkeep.errors import Conflict, Unavailable
 from innkeep.identity import callers, subjects
 from innkeep.memory import transfer, updates
 from innkeep.memory.access import Address, Asker
-from innkeep.memory.records import Usage
 from innkeep.memory.service import Memories
 from innkeep.memory.stores import NewStore
 from innkeep.models.upstream import Upstream
@@ -113,7 +111,9 @@ async def test_deleting_the_subject_takes_everything_and_late_writes_fail(databa
     memory, subject = server(), address.asker.subject
     await memory.remember(address, "Keeps bees", "user_profile")
     await memory.queue_update(address, "I row.", 300)
-    assert await contents(memory, address) == [item["content"] for item in database.read_now(transfer.everything_of, subject)]
+    assert await contents(memory, address) == [
+        item["content"] for item in database.read_now(transfer.everything_of, subject)
+    ]
     assert database.read_now(transfer.count_of, subject) == {"memories": 1, "memory_updates": 1}
     database.write_now(lambda db: db.execute(subject_rows.delete()))
     assert await contents(memory, address) == [] and database.read_now(updates.next_due) is None

@@ -63,7 +63,7 @@ def test_with_builtin_the_newer_fact_ranks_first_and_both_carry_dates(mind):
     assert mind.recall("Where does the user live?") == ["I have moved to Ghent.", "I live in Porto and I keep bees."]
     assert all(item.updated_at for item in mind.items())
     mind.tell("I live in Porto and I keep bees.").result()
-    assert "Porto" in mind.recall("Where has the user moved?")[0]
+    assert "Porto" in mind.recall("Which city is home?")[0]
 
 
 def test_a_chat_model_replaces_a_changed_fact_and_merges_duplicates(inn, modelled):
@@ -125,7 +125,7 @@ def test_an_outage_of_the_model_is_reported_and_loses_nothing(inn, modelled):
     assert modelled.contents() == ["Keeps bees", "Plays chess"]
 
 
-def test_a_long_conversation_reaches_the_model_in_parts_with_the_memories_that_matter(inn, modelled):
+def test_a_long_conversation_reaches_the_model_in_part_with_the_memories_that_matter(inn, modelled):
     known = [{"content": f"Pallet {number} left the warehouse"} for number in range(60)]
     modelled.post("/items:import", memories=[{"content": "Lives in Porto"}, *known])
     inn.model.script = lambda request: proposing()

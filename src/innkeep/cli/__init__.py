@@ -31,6 +31,7 @@ COMMANDS = {
     "sessions": ("sessions:app", "List, stop and delete an agent's sessions."),
     "files": ("files:app", "List, read, write and delete a session's files."),
     "logs": ("sessions:logs", "Print a session's log."),
+    "memory": ("memory:app", "See, correct, forget and move long-term memories."),
 }
 # Only here is every flag also a variable: a stray INNKEEP_FORCE or INNKEEP_USER must not steer other commands.
 TAKE_SERVER_SETTINGS = {"serve"}

@@ -234,5 +234,7 @@ def _records(data: bytes) -> dict[int, Json]:
             try:
                 records[number] = validated(Imported, json.loads(line)).model_dump()
             except (ValueError, RecursionError, Invalid) as error:
-                raise ClientError(f"Line {number} is not a memory as one JSON object, so nothing was imported. {error}") from None
+                raise ClientError(
+                    f"Line {number} is not a memory as one JSON object, so nothing was imported. {error}"
+                ) from None
     return records

@@ -28,6 +28,7 @@ logger = logging.getLogger(__name__)
 AT_ONCE = 16
 LOOK_SECONDS = 2  # how soon work that another server queued or abandoned is noticed
 SHOWN_MEMORIES = 40
+QUESTION = 2000  # characters of what the assistant said last, without which the user's answer may make no sense
 
 
 class Worker:
@@ -99,7 +100,8 @@ class Worker:
                 admitted, refused = await asyncio.to_thread(_quote, spoken, policy, testimony)
             else:
                 seen = existing if len(existing) <= SHOWN_MEMORIES else await self._related(scope, spoken, usage)
-                question = [line for line in job.lines[max(start - 1, 0) : start] if line.role == "assistant"]
+                before = job.lines[max(start - 1, 0) : start]
+                question = [Line(role, text[-QUESTION:]) for role, text, _ in before if role == "assistant"]
                 proposed = await self._ask(scope, seen, [*question, *job.lines[start:end]], usage)
                 admitted, refused = await asyncio.to_thread(_vet, proposed, policy, testimony)
             plan = Plan(await asyncio.to_thread(consolidation.plan, admitted, existing, source), seen)
