@@ -1,6 +1,6 @@
 """Fits the ranking weights of `innkeep.memory.index`, and reports recall with each conversation held out in turn.
 
-python benchmarks/memory_weights.py LOCOMO.json
+python -m benchmarks.memory_weights LOCOMO.json
 """
 
 import sys
@@ -8,7 +8,7 @@ from functools import cache
 from pathlib import Path
 
 import numpy as np
-from memory_locomo import RESULTS, load, recall
+from benchmarks.memory_locomo import RESULTS, load, recall
 
 from innkeep.memory import verbatim
 from innkeep.memory.index import WEIGHTS, Entry, Query, ScopeIndex
