@@ -1,6 +1,9 @@
 """Ties a data folder to its database. Served with any other, the folder's files would all look like orphans."""
 
+import fcntl
 import json
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -41,6 +44,17 @@ def open_store(data: Path, url: str | None) -> Store:
         )
     tie(data, store)
     return store
+
+
+@contextmanager
+def folder_lock(data: Path, *, shared: bool = False) -> Iterator[None]:
+    """Servers on one PostgreSQL may share a data folder. Anything else needs it to itself."""
+    with (data / "server.lock").open("a+") as lock:
+        try:
+            fcntl.lockf(lock, (fcntl.LOCK_SH if shared else fcntl.LOCK_EX) | fcntl.LOCK_NB)
+        except OSError:
+            raise OSError(f"Another server is using {data}. Stop it, or choose another --data.") from None
+        yield
 
 
 def tie(data: Path, store: "Postgres") -> None:

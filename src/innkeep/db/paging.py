@@ -2,22 +2,17 @@
 
 from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass
-from threading import Lock
 from typing import Generic, Literal, TypeVar
 
-from cachetools import LRUCache
 from pydantic import BaseModel, Field
 from sqlalchemy import ColumnElement, Connection
 
+from innkeep.db import page_ends
 from innkeep.db.rows import Query, Row
 from innkeep.errors import Invalid
 from innkeep.wire import Json, Text
 
 T = TypeVar("T")
-
-# Clients delete what they list, then ask for the page after a row that is gone. This remembers where it stood.
-_positions: LRUCache[Hashable, int] = LRUCache(10_000)
-_positions_lock = Lock()
 
 
 class Paging(BaseModel):
@@ -53,8 +48,7 @@ def read_page(
 
     def position(row_id: str, param: str) -> int:
         found: int | None = db.scalar(query.with_only_columns(seq).where(cursor == row_id).limit(1))
-        with _positions_lock:
-            found = found or _positions.get((cursor, listing, row_id))
+        found = found or page_ends.recall(db, (cursor, listing, row_id))
         if found is None:
             raise Invalid(f"`{param}` names nothing in this listing. Start again without it.", param=param)
         return found
@@ -72,6 +66,5 @@ def read_page(
     if not rows:
         return Page([], None, None, False)
     first_id, last_id = rows[0]._mapping[cursor], rows[-1]._mapping[cursor]
-    with _positions_lock:
-        _positions[cursor, listing, last_id] = rows[-1].seq
+    page_ends.remember(db, (cursor, listing, last_id), rows[-1].seq)
     return Page([build(row) for row in rows], first_id, last_id, len(found) > paging.limit)

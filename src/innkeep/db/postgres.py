@@ -62,7 +62,7 @@ class Postgres:
         self.engine = create_engine(
             "postgresql+psycopg://",
             connect_args={**_CONNECTION_DEFAULTS, **given, "client_encoding": "utf8", "autocommit": True},
-            pool_size=self.readers + self.writers + 1,
+            pool_size=self.readers + self.writers + 4,  # the rest are for the heartbeat and for leases
             pool_use_lifo=True,
             use_native_hstore=False,
             **ENGINE_OPTIONS,

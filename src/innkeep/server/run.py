@@ -1,16 +1,13 @@
 """The life of a server process."""
 
 import asyncio
-import fcntl
 import gc
 import logging
 import resource
 import signal
 import socket
-from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import suppress
 from dataclasses import replace
-from pathlib import Path
 
 import uvloop
 from pydantic_core import to_json
@@ -18,6 +15,7 @@ from pydantic_core import to_json
 from innkeep.api.apps import platform_app, public_app
 from innkeep.api.rehearsal import rehearsal_app
 from innkeep.db import Database
+from innkeep.db.location import folder_lock
 from innkeep.files import replace_file
 from innkeep.identity import Role
 from innkeep.server import listeners, log, tls
@@ -35,7 +33,7 @@ def run(settings: Settings) -> None:
     log.configure(settings.log_level)
     _, most_files = resource.getrlimit(resource.RLIMIT_NOFILE)
     resource.setrlimit(resource.RLIMIT_NOFILE, (most_files, most_files))
-    with Database(settings.data, settings.database) as database, _sole_server(settings.data):
+    with Database(settings.data, settings.database) as database, folder_lock(settings.data, shared=database.shared):
         certificates = tls.prepare(settings, database)
         with listeners.listen(settings.host, settings.port) as listener:
             uvloop.run(_serve(settings, database, certificates, listener))
@@ -48,7 +46,7 @@ async def _serve(settings: Settings, database: Database, certificates: tls.Tls, 
     server = listeners.PublicServer(public_app(services), certificates.public, settings.drain_timeout)
     for number in (signal.SIGTERM, signal.SIGINT):
         asyncio.get_running_loop().add_signal_handler(number, server.handle_exit, number, None)
-    connection_file = settings.data / CONNECTION_FILE
+    connection_file, advertised = settings.data / CONNECTION_FILE, b""
     try:
         await services.start()
         endpoint = _endpoint(settings, listener.getsockname()[1])
@@ -56,12 +54,15 @@ async def _serve(settings: Settings, database: Database, certificates: tls.Tls, 
             "admin_key": await services.authenticator.issue_local_key(Role.ADMIN),
             "delegate_key": await services.authenticator.issue_local_key(Role.DELEGATE),
         }
-        replace_file(connection_file, to_json({"endpoint": endpoint, **local_keys}), mode=0o600)
+        advertised = to_json({"endpoint": endpoint, **local_keys})
+        replace_file(connection_file, advertised, mode=0o600)
         logger.info("serving", extra={"endpoint": endpoint, "ca": certificates.all_cas})
         gc.freeze()  # or each full collection would stall a turn while it goes through every imported module
         await server.serve([listener])
     finally:
-        connection_file.unlink(missing_ok=True)
+        with suppress(FileNotFoundError):
+            if connection_file.read_bytes() == advertised:  # else another server that shares the folder wrote it
+                connection_file.unlink()
         await services.close()
         logger.info("stopped")
 
@@ -71,13 +72,3 @@ def _endpoint(settings: Settings, port: int) -> str:
     if settings.tls_certificate and settings.hostname:
         host = settings.hostname[0]
     return f"https://{f'[{host}]' if ':' in host else host}:{port}{PROJECT_PATH}"
-
-
-@contextmanager
-def _sole_server(data: Path) -> Iterator[None]:
-    with (data / "server.lock").open("w") as lock:
-        try:
-            fcntl.lockf(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
-        except OSError:
-            raise OSError(f"Another server is using {data}. Stop it, or choose another --data.") from None
-        yield

@@ -2,6 +2,7 @@
 
 import asyncio
 import time
+from collections.abc import AsyncIterator
 from contextlib import suppress
 from typing import Protocol
 
@@ -11,7 +12,7 @@ from innkeep.agents.versions import Version
 from innkeep.db import Database
 from innkeep.errors import NotReady, Refusal, Unavailable
 from innkeep.identity import Subject
-from innkeep.sandbox.interface import Backend, SandboxError
+from innkeep.sandbox.interface import Backend, Launch, SandboxError
 from innkeep.sessions import records
 from innkeep.sessions.durable_tasks import unfinished_tasks
 from innkeep.sessions.launcher import Launcher
@@ -31,6 +32,8 @@ class Lifecycle(Protocol):
     async def before_start(self, live: LiveSession) -> None: ...
 
     async def after_exit(self, live: LiveSession) -> None: ...
+
+    async def after_takeover(self, session_key: str) -> None: ...
 
 
 class Fleet:
@@ -69,10 +72,21 @@ class Fleet:
             raise
         return live
 
-    async def stop(self, key: str, grace_seconds: float = STOP_GRACE_SECONDS) -> None:
+    async def stop(self, key: str, grace_seconds: float = STOP_GRACE_SECONDS) -> bool:
+        """False if the session had no sandbox."""
         if live := self.live.get(key):
             live.ask_to_stop(grace_seconds)
             await live.gone.wait()
+        return live is not None
+
+    async def remove(self, key: str) -> None:
+        """Remove a deleted session's sandbox, files and log."""
+        await self.stop(key, grace_seconds=0)
+        await self._backend.volume(key).destroy()
+        self._logs.remove(key)
+
+    def log(self, key: str, *, follow: bool) -> AsyncIterator[list[bytes]]:
+        return self._logs.follow(key, lambda: follow and key in self.live)
 
     async def close(self) -> None:
         self.draining = True
@@ -82,10 +96,7 @@ class Fleet:
     async def _supervise(self, live: LiveSession, log: LogWriter) -> None:
         key, outcome = live.session.key, "could not be started"
         try:
-            if not await self._database.write(records.update, key, stopped_at=None, failed=False):
-                raise records.missing(live.session.id)
-            await self.lifecycle.before_start(live)
-            live.sandbox = await self._backend.start(await self._launcher.launch(live))
+            live.sandbox = await self._backend.start(await self._begin(live))
             outcome = await self._watch(live)
         except SandboxError as error:
             outcome = f"could not be started: {error}"
@@ -98,12 +109,21 @@ class Fleet:
                 live.failure = live.failure or _not_ready(live.session, outcome)
                 live.started.set()
             try:
-                await self.lifecycle.after_exit(live)
-                await self._database.write(records.update, key, stopped_at=time.time(), failed=bool(live.failure))
+                await self._end(live)
             finally:
                 log.close()
                 del self.live[key]
                 live.gone.set()
+
+    async def _begin(self, live: LiveSession) -> Launch:
+        if not await self._database.write(records.update, live.session.key, stopped_at=None, failed=False):
+            raise records.missing(live.session.id)
+        await self.lifecycle.before_start(live)
+        return await self._launcher.launch(live)
+
+    async def _end(self, live: LiveSession) -> None:
+        await self.lifecycle.after_exit(live)
+        await self._database.write(records.update, live.session.key, stopped_at=time.time(), failed=bool(live.failure))
 
     async def _watch(self, live: LiveSession) -> str:
         """Stay with a sandbox until it has gone, and say why it went."""

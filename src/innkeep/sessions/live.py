@@ -5,6 +5,9 @@ import secrets
 import time
 from collections.abc import Awaitable
 from dataclasses import dataclass, field
+from typing import Any
+
+import aiohttp
 
 from innkeep.agents.versions import Version
 from innkeep.errors import BadGateway, Forbidden, Invalid, Refusal, Unauthenticated
@@ -58,6 +61,17 @@ class LiveSession:
     def check_credential(self, presented: str) -> None:
         if not secrets.compare_digest(presented.encode(), self.credential.encode()):
             raise Unauthenticated("This is not this sandbox's credential. DefaultAzureCredential obtains it.")
+
+    async def request(self, method: str, path: str, **options: Any) -> aiohttp.ClientResponse:
+        """The one way to the agent: if another server runs the sandbox, this goes through that server."""
+        return await self.sandbox.http.request(method, path, **options)
+
+    async def vouch(self, turn: Turn) -> None:
+        """What must hold before a client is told that its turn is over."""
+        if turn.flushed:
+            await turn.flushed
+        if interruption := self.interruption_of(turn):
+            raise interruption
 
     def open(self, turn: Turn) -> None:
         self.open_turns[turn.call_id] = turn

@@ -59,12 +59,12 @@ class LogWriter:
 
 class SessionLogs:
     def __init__(self, data: Path, cap_bytes: int) -> None:
-        self._root, self._cap_bytes = data / "logs", cap_bytes
-        self._root.mkdir(mode=0o700, exist_ok=True)
+        self.folder, self._cap_bytes = data / "logs", cap_bytes
+        self.folder.mkdir(mode=0o700, exist_ok=True)
 
     def paths(self, key: str) -> tuple[Path, Path]:
         """The current file, and the older one."""
-        return self._root / f"{key}.jsonl", self._root / f"{key}.older.jsonl"
+        return self.folder / f"{key}.jsonl", self.folder / f"{key}.older.jsonl"
 
     def writer(self, key: str) -> LogWriter:
         return LogWriter(*self.paths(key), self._cap_bytes)

@@ -13,6 +13,7 @@ from innkeep.agents.versions import Version
 from innkeep.db import Connection
 from innkeep.db.paging import Page, Paging, read_page
 from innkeep.db.rows import Row, as_record
+from innkeep.db.tables.cluster import leases
 from innkeep.db.tables.sessions import discarded_sessions, sessions
 from innkeep.errors import Invalid, NotFound
 from innkeep.identity import Actor, Subject
@@ -25,6 +26,7 @@ _ISSUED_ID = re.compile(r"sess_[0-9a-f]{42}")
 _BY_ID = select(sessions).where(sessions.c.agent_name == bindparam("agent"), sessions.c.id == bindparam("id"))
 _BY_KEY = select(sessions).where(sessions.c.key == bindparam("key"))
 _UPDATE = sessions.update().where(sessions.c.key == bindparam("this_key"))
+_UNLEASED = ~exists().where(leases.c.name == sessions.c.key)  # no other server runs it
 
 
 class Access(StrEnum):
@@ -124,6 +126,10 @@ def update(db: Connection, key: str, /, **values: Any) -> bool:
     return db.execute(_UPDATE, {"this_key": key, **values}).rowcount > 0
 
 
+def mark_stopped(db: Connection, key: str) -> None:
+    db.execute(sessions.update().filter_by(key=key, stopped_at=None).values(stopped_at=time.time()))
+
+
 def page(db: Connection, actor: Actor, agent_name: str, paging: Paging) -> Page[Session]:
     query = select(sessions).where(sessions.c.agent_name == agent_name)
     if not actor.oversees:
@@ -139,7 +145,7 @@ def any_active(db: Connection, version_ids: list[str]) -> bool:
 
 
 def active(db: Connection, unused_since: float) -> list[Session]:
-    query = select(sessions).where(sessions.c.stopped_at.is_(None), sessions.c.used_at < unused_since)
+    query = select(sessions).where(sessions.c.stopped_at.is_(None), sessions.c.used_at < unused_since, _UNLEASED)
     return [from_row(row) for row in db.execute(query)]
 
 
@@ -158,7 +164,7 @@ def discard_of_versions(db: Connection, version_ids: list[str]) -> list[str]:
 
 
 def discard_unused(db: Connection, since: float, running: list[str]) -> list[str]:
-    return discard(db, (sessions.c.used_at < since) & sessions.c.key.not_in(running))
+    return discard(db, (sessions.c.used_at < since) & sessions.c.key.not_in(running) & _UNLEASED)
 
 
 def discarded(db: Connection) -> list[str]:

@@ -28,10 +28,8 @@ class Sessions:
 
     async def stop(self, actor: Actor, agent_name: str, session_id: str) -> None:
         session = await self._database.read(access.reach, actor, agent_name, session_id, Use.STOP)
-        if session.key in self._fleet.live:
-            await self._fleet.stop(session.key)
-        elif session.stopped_at is None:
-            await self._database.write(records.update, session.key, stopped_at=time.time())
+        if not await self._fleet.stop(session.key):
+            await self._database.write(records.mark_stopped, session.key)
 
     async def delete(self, actor: Actor, agent_name: str, session_id: str) -> None:
         def discard(db: Connection) -> list[str]:
@@ -60,13 +58,13 @@ class Sessions:
     async def log(self, actor: Actor, agent_name: str, session_id: str, *, follow: bool) -> AsyncIterator[list[bytes]]:
         session = await self._database.read(access.reach, actor, agent_name, session_id, Use.LOGS)
         await asyncio.sleep(FLUSH_SECONDS)  # what the last turn printed may not be in the file yet
-        return self._logs.follow(session.key, lambda: follow and session.key in self._fleet.live)
+        return self._fleet.log(session.key, follow=follow)
 
     async def remove(self, keys: Sequence[str]) -> None:
         """Finish deleting sessions that `records.discard` has taken out of the database."""
         for start in range(0, len(keys), REMOVAL_BATCH):
             batch = list(keys[start : start + REMOVAL_BATCH])
-            await asyncio.gather(*map(self._remove_one, batch))
+            await asyncio.gather(*map(self._fleet.remove, batch))
             await self._database.write(records.forget_discarded, batch)
 
     async def sweep(self) -> None:
@@ -82,8 +80,3 @@ class Sessions:
                 idle_at = session.used_at + version.hosted.session_configuration.idle_timeout_seconds
                 if idle_at < now:
                     records.update(db, session.key, stopped_at=idle_at)
-
-    async def _remove_one(self, key: str) -> None:
-        await self._fleet.stop(key, grace_seconds=0)
-        await self._backend.volume(key).destroy()
-        self._logs.remove(key)

@@ -47,9 +47,11 @@ class Recovery:
                 self._tasks.spawn(self._wake(stored))
 
     async def after_restart(self) -> None:
-        for stored in await self._database.read(responses.unfinished):
-            if await self._keep_if_resumable(stored, crashed=False):
-                self.resume(stored)
+        await self._pick_up(await self._database.read(responses.unfinished))
+
+    async def after_takeover(self, session_key: str) -> None:
+        """The server that ran this session has gone."""
+        await self._pick_up(await self._database.read(responses.unfinished_in, session_key))
 
     def resume(self, stored: Stored) -> None:
         if stored.session_key and stored.session_key not in self._fleet.live:
@@ -77,6 +79,10 @@ class Recovery:
             for turn in [turn for turn in live.open_turns.values() if turn.background]:
                 if now - turn.started_at > limit:
                     live.settle(turn)
+
+    async def _pick_up(self, abandoned: list[Stored]) -> None:
+        for stored in [stored for stored in abandoned if await self._keep_if_resumable(stored, crashed=False)]:
+            self.resume(stored)
 
     async def _keep_if_resumable(self, stored: Stored, *, crashed: bool) -> bool:
         session = await self._database.read(records.by_key, stored.session_key or "")

@@ -48,7 +48,7 @@ async def exchange(
     """The head of the agent's answer, and its body. Leaving early closes the connection, which cancels the turn."""
     limit = aiohttp.ClientTimeout(total=timeout)
     async with _failures_named(live, timeout):
-        answer = await live.sandbox.http.request(
+        answer = await live.request(
             method, path, params=params, data=body, headers=headers, timeout=limit, allow_redirects=False
         )
 
