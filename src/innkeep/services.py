@@ -12,6 +12,7 @@ from innkeep.identity.authenticator import Authenticator
 from innkeep.memory.service import Memories
 from innkeep.models.proxy import ModelProxy
 from innkeep.models.upstream import Upstream
+from innkeep.prompts.runner import PromptRunner
 from innkeep.sandbox.interface import Backend
 from innkeep.sandbox.namespaces import NamespaceBackend, NamespaceJobs
 from innkeep.sessions.fleet import Fleet
@@ -37,6 +38,7 @@ class Services:
         self.upstream = Upstream(settings)
         self.models = ModelProxy(database, self.upstream)
         self.memories = Memories(settings, database, self.upstream)
+        self.prompts = PromptRunner(database, self.models, self.memories)
 
         self.backend: Backend = NamespaceBackend(
             data, fork=settings.session_start == "fork", egress_private_hosts=settings.egress_private_hosts
@@ -52,7 +54,7 @@ class Services:
         self.retirement = Retirement(database, self.sessions, self.deployer)
 
         self.recovery = self.fleet.lifecycle = Recovery(settings, database, self.backend, self.fleet, self.tasks)
-        self.responses = ResponseTurns(settings, database, self.fleet, self.sessions)
+        self.responses = ResponseTurns(settings, database, self.fleet, self.sessions, self.prompts)
         self.follow_ups = FollowUps(settings, database, self.fleet, self.recovery)
         self.invocations = InvocationTurns(settings, database, self.fleet)
         self.storage = ResponseStorage(database)

@@ -5,6 +5,7 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import BaseModel, ConfigDict, Field, StringConstraints, field_validator, model_validator
 
+from innkeep.agents.prompt_definition import PromptDefinition
 from innkeep.errors import Invalid
 from innkeep.wire import Metadata, Text
 
@@ -130,7 +131,7 @@ def _memory_bytes(memory: str) -> int:
 
 
 class VersionRequest(BaseModel):
-    definition: HostedDefinition
+    definition: Annotated[HostedDefinition | PromptDefinition, Field(discriminator="kind")]
     metadata: Metadata | None = None
     description: Annotated[Text, StringConstraints(max_length=512)] | None = None
     draft: bool | None = None

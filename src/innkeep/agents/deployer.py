@@ -49,7 +49,6 @@ class Deployer:
         self, name: str, request: VersionRequest, code: BinaryIO, *, sha256: str | None, must_be_new: bool = False
     ) -> Version:
         """Store a version and start its build. What can be refused at once is, and then nothing is kept."""
-        check_agent_name(name)
         await self._require_sandboxes()
         version_id = new_id("version")
         try:
@@ -125,12 +124,18 @@ class Deployer:
 def add_version(
     db: Connection, name: str, request: VersionRequest, version_id: str | None = None, *, must_be_new: bool = False
 ) -> Version:
-    agent = (None if must_be_new else registry.find(db, name)) or registry.create(db, name)
+    check_agent_name(name)
+    kind = request.definition.kind
+    agent = (None if must_be_new else registry.find(db, name)) or registry.create(db, name, kind)
+    if agent.kind != kind:
+        raise Invalid(f"{name} is a {agent.kind} agent, and its versions must be too. Choose another name.")
     return versions.add(db, agent.id, name, request, version_id)
 
 
 def _receive(request: VersionRequest, code: BinaryIO, expected_sha256: str | None, destination: Path) -> VersionRequest:
     """Keep and check the zip. Returns `request` with the zip's digest filled in."""
+    if request.definition.kind != "hosted":
+        raise Invalid("A prompt agent has no code. Send its definition as JSON.")
     configuration = request.definition.code_configuration
     find_runtime(configuration.runtime)
     destination.parent.mkdir()

@@ -12,7 +12,7 @@ from innkeep.agents import versions
 from innkeep.agents.versions import Version
 from innkeep.db import Connection
 from innkeep.db.paging import Page, Paging, read_page
-from innkeep.db.rows import Row
+from innkeep.db.rows import Row, as_record
 from innkeep.db.tables.agents import agents
 from innkeep.db.tables.agents import versions as version_rows
 from innkeep.errors import Conflict, Invalid, NotFound
@@ -58,6 +58,7 @@ class AgentSettings(BaseModel):
 class Agent:
     id: str
     name: str
+    kind: str
     enabled: bool
     settings: Json
 
@@ -71,7 +72,7 @@ class Agent:
 
 
 def _from_row(row: Row) -> Agent:
-    return Agent(row.id, row.name, row.enabled, row.settings)
+    return as_record(Agent, row)
 
 
 def find(db: Connection, name: str) -> Agent | None:
@@ -85,11 +86,11 @@ def get(db: Connection, name: str) -> Agent:
     raise NotFound(f"There is no agent {name!r}. `innkeep deploy` makes one.", code="agent_not_found")
 
 
-def create(db: Connection, name: str) -> Agent:
+def create(db: Connection, name: str, kind: str) -> Agent:
     if find(db, name):
         raise Conflict(f"The agent {name} exists. Add a version to it instead.")
     values = {"id": new_id("agent"), "name": name, "enabled": True, "versions_issued": 0, "created_at": time.time()}
-    insert = agents.insert().values(settings=AgentSettings().model_dump(exclude_none=True), **values)
+    insert = agents.insert().values(kind=kind, settings=AgentSettings().model_dump(exclude_none=True), **values)
     return _from_row(db.execute(insert.returning(agents)).one())
 
 
@@ -110,8 +111,7 @@ def describe(db: Connection, agent: Agent, *, with_secrets: bool) -> Json:
 def page(db: Connection, paging: Paging, kind: str | None) -> Page[Agent]:
     query = select(agents)
     if kind:
-        of_kind = select(version_rows.c.agent_id).where(version_rows.c.definition["kind"].as_string() == kind)
-        query = query.where(agents.c.id.in_(of_kind))
+        query = query.where(agents.c.kind == kind)
     return read_page(db, query, paging, cursor=agents.c.name, listing=None, build=_from_row)
 
 

@@ -8,6 +8,7 @@ from typing import Literal
 from sqlalchemy import bindparam, select
 
 from innkeep.agents.definition import HostedDefinition, VersionRequest
+from innkeep.agents.prompt_definition import PromptDefinition
 from innkeep.db import Connection
 from innkeep.db.paging import Page, Paging, read_page
 from innkeep.db.rows import Row, as_record
@@ -39,6 +40,18 @@ class Version:
     @cached_property
     def hosted(self) -> HostedDefinition:
         return HostedDefinition.model_validate(self.definition)
+
+    @cached_property
+    def prompt(self) -> PromptDefinition:
+        return PromptDefinition.model_validate(self.definition)
+
+    @property
+    def is_hosted(self) -> bool:
+        return bool(self.definition["kind"] == "hosted")
+
+    @property
+    def reference(self) -> Json:
+        return {"type": "agent_reference", "name": self.agent_name, "version": self.number}
 
     @property
     def shares_sessions(self) -> bool:
@@ -136,7 +149,8 @@ def add(db: Connection, agent_id: str, agent_name: str, request: VersionRequest,
     issue = agents.update().where(agents.c.id == agent_id).values(versions_issued=agents.c.versions_issued + 1)
     number = str(db.scalar(issue.returning(agents.c.versions_issued)))
     names = {"id": version_id or new_id("version"), "agent_id": agent_id, "agent_name": agent_name, "number": number}
-    insert = versions.insert().values(status="creating", created_at=time.time(), **names, **content)
+    status = "creating" if request.definition.kind == "hosted" else "active"
+    insert = versions.insert().values(status=status, created_at=time.time(), **names, **content)
     return from_row(db.execute(insert.returning(versions)).one())
 
 

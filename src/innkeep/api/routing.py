@@ -9,9 +9,10 @@ from pydantic_core import to_json
 
 from innkeep.db import Database
 from innkeep.db.paging import Paging
-from innkeep.errors import Invalid, TooLarge, Unauthenticated
+from innkeep.errors import Forbidden, Invalid, TooLarge, Unauthenticated
 from innkeep.identity import Actor, Subject
 from innkeep.identity.subjects import USER_HEADER
+from innkeep.memory.access import MEMORY_USER_HEADER
 from innkeep.services import Services
 from innkeep.sessions.live import CALL_ID_HEADER, LiveSession, Turn
 from innkeep.settings import MEBIBYTE
@@ -82,8 +83,15 @@ class Call(Request):
         if live := self.sandbox:
             live.check_credential(token)
         else:
-            users, may_store = self.headers.getlist(USER_HEADER), self.method in ("POST", "PUT")
+            # A turn that recalls a user's memories must be that user's, so the memory header names the subject too.
+            users = self.headers.getlist(USER_HEADER) or self.headers.getlist(MEMORY_USER_HEADER)
+            may_store = self.method in ("POST", "PUT")
             self.actor = await self.services.authenticator.authenticate(token, users, may_store=may_store)
+            if any(user != self.actor.subject.user for user in self.headers.getlist(MEMORY_USER_HEADER)):
+                raise Forbidden(
+                    f"{MEMORY_USER_HEADER} and {USER_HEADER} name different users. Send one, or the same.",
+                    code="scope_not_accessible",
+                )
 
     def _check_size(self, size: int) -> None:
         if size > self.body_limit:

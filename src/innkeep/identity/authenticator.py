@@ -60,7 +60,7 @@ def _delegated_user(caller: Caller, users: Sequence[str]) -> str | None:
         return None
     if not caller.may(Role.DELEGATE):
         raise Forbidden(
-            f"{USER_HEADER} needs the delegate role, which no other role implies. "
+            f"Naming an end user, as {USER_HEADER} does, needs the delegate role, which no other role implies. "
             "Leave the header out, or use a key or principal with `--role delegate`.",
             code="delegation_not_permitted",
         )

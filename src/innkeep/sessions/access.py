@@ -7,7 +7,7 @@ from enum import Enum, auto
 from innkeep.agents import registry
 from innkeep.agents.registry import Agent
 from innkeep.db import Connection
-from innkeep.errors import Conflict, Forbidden
+from innkeep.errors import Conflict, Forbidden, Invalid
 from innkeep.identity import Actor, subjects
 from innkeep.sessions import records
 from innkeep.sessions.records import Access, Session
@@ -89,6 +89,8 @@ def create(
     unless_shared: Access = Access.PRIVATE,
 ) -> Session:
     """Where the request does not say whether the session is `shared`, the version does."""
+    if agent.kind != "hosted":
+        raise Invalid(f"{agent.name} is a {agent.kind} agent, which has no sessions and speaks only Responses.")
     version = registry.choose_version(db, agent, pinned)
     if version.shares_sessions if shared is None else shared:
         owner, access = subjects.ensure(db, actor.caller.id, None), Access.SHARED

@@ -12,9 +12,12 @@ from innkeep.agents import registry
 from innkeep.conversations import conversations, items, responses
 from innkeep.conversations.responses import UNFINISHED, Place
 from innkeep.db import Connection, Database
-from innkeep.errors import BadGateway, Refusal
+from innkeep.errors import BadGateway, Invalid, Refusal
 from innkeep.identity import Actor
 from innkeep.ids import new_wire_id
+from innkeep.memory.access import Asker
+from innkeep.prompts.runner import Prompt, PromptRunner
+from innkeep.agents.versions import Version
 from innkeep.sessions import records
 from innkeep.sessions.fleet import Fleet
 from innkeep.sessions.live import LiveSession, Turn
@@ -28,7 +31,8 @@ from innkeep.wire import EVENT_STREAM, Json, Reply, read_whole
 
 
 class ResponseTurns:
-    def __init__(self, settings: Settings, database: Database, fleet: Fleet, sessions: Sessions) -> None:
+    def __init__(self, settings: Settings, database: Database, fleet: Fleet, sessions: Sessions, prompts: PromptRunner) -> None:
+        self._prompts = prompts
         self._settings, self._database, self._fleet, self._sessions = settings, database, fleet, sessions
 
     @asynccontextmanager
@@ -46,17 +50,29 @@ class ResponseTurns:
             background=bool(request.background),
         )
         wish = Wish(request.agent_session_id, request.conversation, request.pinned_version, shared)
-        seat = await self._database.jot(_admit, actor, agent_name, turn, wish)
+        admitted = await self._database.jot(_admit, actor, agent_name, turn, wish)
+        if isinstance(admitted, Seat):
+            answer = self._relay(admitted, turn, wish, request, headers)
+        else:
+            answer = self._prompts.answer(_prompt(admitted, turn, request))
+        async with answer as reply:
+            yield reply
+
+    @asynccontextmanager
+    async def _relay(
+        self, seat: Seat, turn: Turn, wish: Wish, request: ResponseRequest, headers: Mapping[str, str]
+    ) -> AsyncIterator[Reply]:
+        assert turn.response_id
         live, accepted = None, False
         try:
-            live = await self._fleet.wake(seat.session, seat.version, actor.subject, turn)
+            live = await self._fleet.wake(seat.session, seat.version, turn.subject, turn)
             if turn.background:
                 await self._database.write(_reserve, seat, turn)
             async with relay.exchange(
                 live,
                 "POST",
                 "/responses",
-                headers=relay.headers_for(turn, headers) | {"x-agent-response-id": response_id},
+                headers=relay.headers_for(turn, headers) | {"x-agent-response-id": turn.response_id},
                 body=to_json(_body_for_agent(request, seat)),
                 timeout=self._settings.background_timeout if turn.background else self._settings.turn_timeout,
             ) as (head, body):
@@ -113,16 +129,30 @@ async def _vouch(live: LiveSession, turn: Turn) -> None:
         raise interruption
 
 
-def _admit(db: Connection, actor: Actor, agent_name: str, turn: Turn, wish: Wish) -> Seat:
+def _admit(db: Connection, actor: Actor, agent_name: str, turn: Turn, wish: Wish) -> Seat | Version:
+    """A seat in a session or, for a prompt agent, which needs none, the version that answers."""
     agent = registry.get(db, agent_name)
     agent.require_enabled()
     if turn.conversation_id:
         conversations.reach(db, actor, turn.conversation_id, conversations.Use.TURN)
         items.address_to(db, turn.conversation_id, agent_name)
-    seat = take_seat(db, actor, agent, "responses", wish)
+    if agent.kind == "prompt" and wish.session_id is None:
+        admitted: Seat | Version = registry.choose_version(db, agent, wish.version)
+    else:
+        admitted = take_seat(db, actor, agent, "responses", wish)
     if turn.previous_response_id:
         responses.owned(db, actor.subject, turn.previous_response_id)
-    return seat
+    return admitted
+
+
+def _prompt(version: Version, turn: Turn, request: ResponseRequest) -> Prompt:
+    assert turn.response_id
+    given = request.to_wire()
+    if given.get("tools"):
+        raise Invalid("An agent's tools are in its definition. Leave `tools` out of the request.", param="tools")
+    place = Place(turn.subject, version.agent_name, None, turn.conversation_id, turn.previous_response_id)
+    asker = Asker.for_agent(version.agent_name, turn.subject, granted=True)
+    return Prompt(turn.response_id, place, version.prompt, given, asker, {"agent_reference": version.reference})
 
 
 def _reserve(db: Connection, seat: Seat, turn: Turn) -> None:
@@ -132,12 +162,8 @@ def _reserve(db: Connection, seat: Seat, turn: Turn) -> None:
     responses.reserve(db, place, _outline(seat, turn), turn.call_id)
 
 
-def _reference(seat: Seat) -> Json:
-    return {"type": "agent_reference", "name": seat.version.agent_name, "version": seat.version.number}
-
-
 def _body_for_agent(request: ResponseRequest, seat: Seat) -> Json:
-    body = request.to_wire() | {"agent_session_id": seat.session.id, "agent_reference": _reference(seat)}
+    body = request.to_wire() | {"agent_session_id": seat.session.id, "agent_reference": seat.version.reference}
     body.pop("response_id", None)
     return body
 
@@ -155,5 +181,5 @@ def _outline(seat: Seat, turn: Turn) -> Json:
         "previous_response_id": turn.previous_response_id,
         "conversation": turn.conversation_id and {"id": turn.conversation_id},
         "agent_session_id": seat.session.id,
-        "agent_reference": _reference(seat),
+        "agent_reference": seat.version.reference,
     }

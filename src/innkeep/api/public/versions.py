@@ -7,13 +7,14 @@ from starlette.datastructures import UploadFile
 from innkeep.agents import registry, versions
 from innkeep.agents.archive import MAX_ZIP_BYTES
 from innkeep.agents.definition import VersionRequest
+from innkeep.agents.deployer import add_version
 from innkeep.agents.versions import Version
 from innkeep.api.routing import ADMIN_ONLY, Call, JsonResponse, Router
 from innkeep.db import Connection
 from innkeep.db.paging import Page, Paging
-from innkeep.errors import Invalid
+from innkeep.errors import Conflict, Invalid
 from innkeep.settings import MEBIBYTE
-from innkeep.wire import parse_json, validated
+from innkeep.wire import Json, parse_json, validated
 
 router = Router("Versions", "/agents/{agent}")
 
@@ -26,7 +27,10 @@ class VersionListing(Paging):
 
 async def deploy(call: Call, agent: str | None, *, must_be_new: bool = False) -> Version:
     if not call.headers.get("content-type", "").lower().startswith("multipart/"):
-        validated(VersionRequest, await call.json())
+        envelope = await call.json()
+        request = validated(VersionRequest, envelope)
+        if request.definition.kind == "prompt":
+            return await call.database.write(add_version, _name(agent, envelope), request, must_be_new=must_be_new)
         raise Invalid("A hosted agent needs its code. Send multipart/form-data with the parts `metadata` and `code`.")
     call.body_limit = MAX_ZIP_BYTES + MEBIBYTE
     async with call.form(max_files=2, max_fields=4) as form:
@@ -36,13 +40,20 @@ async def deploy(call: Call, agent: str | None, *, must_be_new: bool = False) ->
         text = metadata if isinstance(metadata, str) else await metadata.read(MEBIBYTE)
         envelope = parse_json(text, "The part `metadata`")
         request, sha256 = validated(VersionRequest, envelope), call.headers.get(SHA256_HEADER)
-        name = agent or str(envelope.get("name") or "")
+        name = _name(agent, envelope)
         return await call.services.deployer.deploy(name, request, code.file, sha256=sha256, must_be_new=must_be_new)
+
+
+def _name(agent: str | None, envelope: Json) -> str:
+    return agent or str(envelope.get("name") or "")
 
 
 @router.post("/versions", dependencies=ADMIN_ONLY)
 async def create_version(call: Call, agent: str) -> Response:
-    """Multipart: `metadata` is `{definition, metadata?, description?}`, `code` the zip. The first makes the agent."""
+    """`{definition, metadata?, description?}` as JSON or, for code, as the part `metadata` beside the zip `code`.
+
+    The first version makes the agent.
+    """
     return JsonResponse((await deploy(call, agent)).to_wire(with_secrets=True))
 
 
@@ -85,6 +96,8 @@ async def download_code(call: Call, agent: str, agent_version: str | None = None
 
     version = await call.database.read(read)
     assert version, "an agent goes with its last version"
+    if not version.definition.get("code_configuration"):
+        raise Conflict(f"Version {version.number} of {agent} was not made from code.", code="AgentNotCodeBased")
     headers = {
         "x-ms-agent-version": version.number,
         SHA256_HEADER: version.hosted.code_configuration.content_hash or "",

@@ -8,6 +8,7 @@ agents = Table(
     seq(),
     required("id", unique=True),
     required("name", unique=True),
+    required("kind"),
     required("enabled", Boolean),
     required("versions_issued", Integer),
     required("settings", Document),

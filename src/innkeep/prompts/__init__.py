@@ -1,0 +1,1 @@
+"""Prompt agents: a model, instructions and tools, which the server itself runs."""
