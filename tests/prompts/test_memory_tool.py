@@ -49,7 +49,7 @@ def test_what_one_user_says_is_recalled_for_that_user_alone(inn, store, ana, bo,
     [memory] = ana.project.beta.memory_stores.list_memories(store, scope=OWN)
     assert (memory["source"], memory["writer"]) == (first.id, f"agent:{agent}")
 
-    search = ana.say(agent, "Which snacks are safe?").to_dict()["output"][0]
+    search = ana.say(agent, "Which snacks are safe?").to_dict(warnings=False)["output"][0]
     assert search["type"] == "memory_search_call"
     assert "peanuts" in search["results"][0]["memory_item"]["content"]
     assert "peanuts" in inn.model.requests[-1].text
@@ -93,7 +93,7 @@ def test_remembering_takes_effect_at_once_but_only_on_the_users_word(inn, store,
     response = ana.say(agent, "Remember that I prefer aisle seats.", stream=stream)
     response = list(response)[-1].response if stream else response
     assert kept(ana, store) == ["Prefers aisle seats"]
-    _, command, outcome, _, refused, _ = response.to_dict()["output"]
+    _, command, outcome, _, refused, _ = response.to_dict(warnings=False)["output"]
     assert (command["type"], json.loads(command["arguments"])["action"]) == ("memory_command_preview_call", "remember")
     assert ("remembered" in outcome["output"], "no_evidence" in refused["output"]) == (True, True)
     assert response.output_text == "Noted."

@@ -2,10 +2,12 @@
 
 from fastapi import Response
 
+from innkeep.api.memory import asker_of
 from innkeep.api.relayed import Relayed
 from innkeep.api.routing import Call, Router
 from innkeep.errors import Forbidden
 from innkeep.models.proxy import Operation
+from innkeep.turns import agentless
 from innkeep.wire import Json
 
 router = Router("Models", "/openai/v1")
@@ -15,6 +17,8 @@ responses_router = Router("Models", "/openai/v1")
 def infer(call: Call, operation: Operation, request: Json) -> Response:
     if call.sandbox is None:
         call.actor.require_user()
+    if operation == "responses" and agentless.needs_this_server(request, from_sandbox=call.sandbox is not None):
+        return Relayed(agentless.answer(call.database, call.services.prompts, asker_of(call), request))
     return Relayed(call.services.models.infer(operation, request, lambda: call.subject))
 
 

@@ -50,7 +50,13 @@ class Forget(BaseModel):
 
 
 COMMANDS = [
-    {"type": "function", "name": name, "description": form.__doc__, "parameters": form.model_json_schema(), "strict": False}
+    {
+        "type": "function",
+        "name": name,
+        "description": form.__doc__,
+        "parameters": form.model_json_schema(),
+        "strict": False,
+    }
     for name, form in ((REMEMBER, Remember), (FORGET, Forget))
 ]
 
@@ -59,7 +65,13 @@ class TurnMemory:
     """`context` is all that the model is shown besides memories, and ends with `said`, the turn's own input."""
 
     def __init__(
-        self, database: Database, memories: Memories, asker: Asker, tools: Sequence[MemoryTool], context: list[Json], said: list[Json]
+        self,
+        database: Database,
+        memories: Memories,
+        asker: Asker,
+        tools: Sequence[MemoryTool],
+        context: list[Json],
+        said: list[Json],
     ) -> None:
         self._database, self._memories, self._context, self._said = database, memories, context, said
         self._tools = [(tool, Address(asker, tool.memory_store_name, tool.scope)) for tool in tools]
@@ -104,9 +116,12 @@ class TurnMemory:
         if self._commanded or not any(item.get("role") == "user" for item in self._said):
             return
         rules = [item for item in self._context[:1] if item.get("role") == "system"]
-        turn = [*rules, *self.quoted(), *self._said, *(item for item in output if item["type"] == "message")]
+        # What was recalled is left out: a queued copy would outlive the memory's deletion.
+        turn = [*rules, *self._said, *(item for item in output if item["type"] == "message")]
         for tool, address in self._tools:
-            await self._memories.queue_update(address, turn, DEFAULT_DELAY if tool.update_delay is None else tool.update_delay)
+            await self._memories.queue_update(
+                address, turn, DEFAULT_DELAY if tool.update_delay is None else tool.update_delay
+            )
 
     async def _remember(self, asked: Remember) -> Json:
         _, address = self._tools[0]

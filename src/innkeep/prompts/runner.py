@@ -2,14 +2,14 @@
 
 import time
 from collections.abc import AsyncGenerator, AsyncIterator, Iterator
-from itertools import chain, starmap
 from contextlib import aclosing, asynccontextmanager
 from dataclasses import dataclass, field, replace
+from itertools import chain, starmap
 
 from pydantic_core import to_json
 
 from innkeep.agents.prompt_definition import FORGET, REMEMBER, PromptDefinition
-from innkeep.conversations import conversations, history, items, responses
+from innkeep.conversations import history, items, responses
 from innkeep.conversations.responses import Place
 from innkeep.db import Connection, Database
 from innkeep.errors import BadGateway, Busy, Invalid, NotFound, Refusal
@@ -69,8 +69,9 @@ class PromptRunner:
         memory = TurnMemory(self._database, self._memories, asker, definition.memory_tools, context, said)
         searches = await memory.recall()
         ask = request.settings(definition, prompt.given) | {"stream": bool(prompt.given.get("stream")), "store": False}
-        tools = definition.functions + (memory_tool.COMMANDS if definition.memory_tools else [])
-        rules = "\n\n".join(filter(None, [rules, definition.memory_tools and memory_tool.INSTRUCTIONS]))
+        tools = definition.functions
+        if definition.memory_tools:
+            tools, rules = [*tools, *memory_tool.COMMANDS], f"{rules}\n\n{memory_tool.INSTRUCTIONS}".lstrip()
         ask |= {name: value for name, value in (("tools", tools), ("instructions", rules)) if value}
 
         for kind in ("created", "in_progress"):
@@ -101,7 +102,9 @@ class PromptRunner:
             if not commands or any(item["type"] == "function_call" for item in draft.output):
                 break
         else:
-            raise BadGateway(f"The model gave only memory commands, {MAX_MODEL_CALLS} times over.", code="upstream_error")
+            raise BadGateway(
+                f"The model gave only memory commands, {MAX_MODEL_CALLS} times over.", code="upstream_error"
+            )
 
         status = "incomplete" if answer.get("status") == "incomplete" else "completed"
         response = draft.response(status, incomplete_details=answer.get("incomplete_details"))
@@ -139,7 +142,9 @@ class PromptRunner:
                     for event in news:
                         yield event
             except (KeyError, TypeError, AttributeError):
-                raise BadGateway("The upstream model's answer is not in the Responses format.", code="upstream_error") from None
+                raise BadGateway(
+                    "The upstream model's answer is not in the Responses format.", code="upstream_error"
+                ) from None
         if not answer:
             raise BadGateway("The upstream model ended its stream before its answer.", code="upstream_error")
 
@@ -156,7 +161,7 @@ async def _upstream_events(reply: Reply) -> AsyncIterator[Json]:
     elif reply.status == 400:
         raise Invalid(_complaint(parse_answer(reply.body)), code="upstream_refused")
     else:
-        message = f"The upstream model answered /responses with status {reply.status}. Check the model's name and --model-url."
+        message = f"The upstream model answered /responses with status {reply.status}. Check `model` and --model-url."
         raise BadGateway(message, code="upstream_error")
 
 
@@ -212,4 +217,6 @@ def _is_command(item: Json) -> bool:
 
 def _complaint(answer: Json) -> str:
     error = answer.get("error") or answer
-    return f"The upstream model failed: {error.get('message', 'it gave no reason') if isinstance(error, dict) else error}"
+    return (
+        f"The upstream model failed: {error.get('message', 'it gave no reason') if isinstance(error, dict) else error}"
+    )

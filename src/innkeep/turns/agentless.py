@@ -10,26 +10,32 @@ from innkeep.db import Connection, Database
 from innkeep.identity import Actor
 from innkeep.ids import new_wire_id
 from innkeep.memory.access import Asker
-from innkeep.turns.requests import ResponseRequest
 from innkeep.prompts.runner import Prompt, PromptRunner
+from innkeep.turns.requests import ResponseRequest
 from innkeep.wire import Json, Reply, validated
 
-NO_AGENT = ""
+NO_AGENT = "(model)"  # no agent can have this name
 
 
 def needs_this_server(request: Json, *, from_sandbox: bool) -> bool:
     """A sandbox's history comes through storage, so its model calls stay here only for a memory tool."""
     tools = request.get("tools")
-    if isinstance(tools, list) and any(isinstance(tool, dict) and tool.get("type") in MEMORY_TOOL_TYPES for tool in tools):
+    if isinstance(tools, list) and any(
+        isinstance(tool, dict) and tool.get("type") in MEMORY_TOOL_TYPES for tool in tools
+    ):
         return True
-    return not from_sandbox and bool(request.get("conversation") or str(request.get("previous_response_id")).startswith("caresp_"))
+    return not from_sandbox and bool(
+        request.get("conversation") or str(request.get("previous_response_id")).startswith("caresp_")
+    )
 
 
 @asynccontextmanager
 async def answer(database: Database, runner: PromptRunner, asker: Asker, request: Json) -> AsyncIterator[Reply]:
     """The request is its own definition. Store grants apply to it, since nobody deployed it."""
     links = validated(ResponseRequest, request)
-    definition = validated(PromptDefinition, {"kind": "prompt", "model": request.get("model"), "tools": request.get("tools")})
+    definition = validated(
+        PromptDefinition, {"kind": "prompt", "model": request.get("model"), "tools": request.get("tools")}
+    )
     place = Place(asker.subject, asker.agent or NO_AGENT, None, links.conversation, links.previous_response_id)
     if asker.actor and links.conversation:
         await database.write(_claim, asker.actor, place)
