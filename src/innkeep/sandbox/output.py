@@ -12,6 +12,8 @@ BYTES_PER_SECOND = 2 * 1024 * 1024
 _LINE_COST = 400
 _READ_BYTES = 64 * 1024
 _FLOOD_PAUSE_SECONDS = 0.001
+# A turn prints a dozen lines. Letting them gather wakes the server once and not for each.
+_TRICKLE_BYTES, _GATHER_SECONDS = 4096, 0.02
 
 
 class Lines:
@@ -88,6 +90,8 @@ async def log_pipe(pipe: int, stream: LogStream, log: Log) -> None:
             lines.feed(data)
             if lines.flooded:
                 await asyncio.sleep(_FLOOD_PAUSE_SECONDS)
+            elif len(data) < _TRICKLE_BYTES:
+                await asyncio.sleep(_GATHER_SECONDS)
     finally:
         os.close(pipe)
         lines.close()

@@ -1,24 +1,37 @@
-"""The back end: chooses how a sandbox starts, and holds what sandboxes share."""
+"""The back end: starts each sandbox from its program's template if it can, and cold if it cannot."""
 
 import asyncio
 from collections.abc import Sequence
 from pathlib import Path
 
 from innkeep.sandbox.folder import LocalVolume, LocalVolumes
-from innkeep.sandbox.interface import FILES, HOME, STATE, Finding, Launch, Sandbox, SandboxError, StartMode
-from innkeep.sandbox.namespaces import host
+from innkeep.sandbox.interface import Finding, Launch, Program, Sandbox, SandboxError, StartMode
+from innkeep.sandbox.namespaces import host, lessons, limits
 from innkeep.sandbox.namespaces.bubblewrap import Bubblewrap, Command, hand_over
+from innkeep.sandbox.namespaces.cgroups import Cgroups, own_cgroups
 from innkeep.sandbox.namespaces.running import RunningSandbox
 from innkeep.sandbox.namespaces.shell import LastWords, Shell
+from innkeep.sandbox.namespaces.template import Unforkable
+from innkeep.sandbox.namespaces.templates import Templates
 from innkeep.sandbox.namespaces.view import View, program_view
+
+_FORKING_IS_OFF = "forking is switched off on this server"
+_NESTING_PROBE = ("unshare", "--user", "--map-current-user", "--net", "--pid", "--fork", "--mount-proc", "true")
 
 
 class NamespaceBackend:
-    def __init__(self, data: Path, *, fork: bool = True, egress_private_hosts: Sequence[str] = ()) -> None:
-        self._data = data.resolve()
+    def __init__(
+        self, data: Path, *, fork: bool = True, egress_private_hosts: Sequence[str] = (), cgroups: bool = True
+    ) -> None:
+        self._data, self._fork, self._private_hosts = data.resolve(), fork, egress_private_hosts
         self._volumes = LocalVolumes(self._data / "volumes", host.sandbox_owner())
+        self._cgroups = Cgroups(own_cgroups() if cgroups else {})
+        self._templates = Templates(self._cgroups, self._view)
+        self._watch = limits.Watch(self._volumes.folder)
         self._running: set[RunningSandbox] = set()
         self._handed_over: set[str] = set()
+        self._over_disk: set[str] = set()
+        self._findings: Sequence[Finding] = ()
 
     def volume(self, name: str) -> LocalVolume:
         return self._volumes[name]
@@ -27,43 +40,118 @@ class NamespaceBackend:
         return await self._volumes.names()
 
     async def prepare(self, trial: Launch) -> StartMode:
-        return StartMode("cold", "This back end only starts cold.")
+        program = trial.program
+        await self.release(program.id)
+        try:
+            if not self._fork:
+                raise Unforkable(_FORKING_IS_OFF)
+            await self._hand_over(program)
+            lesson = await lessons.learn(trial, self._start_cold)
+            await asyncio.to_thread(lessons.remember, program, lesson)
+            self._templates.give_back(await self._templates.borrow(program))
+        except Unforkable as reason:
+            return StartMode("cold", str(reason))
+        except OSError as error:
+            raise _host_fault(error) from error
+        return StartMode("fork")
 
     async def start(self, launch: Launch) -> Sandbox:
-        program, volume = launch.program, self.volume(launch.volume)
-        await asyncio.to_thread(volume.create)
+        try:
+            await self._hand_over(launch.program)
+            await self._check_disk(launch)
+            if self._fork:
+                try:
+                    return await self._start_forked(launch)
+                except Unforkable as reason:
+                    launch.log("status", f"Starting cold, which is slower: {str(reason).rstrip('.')}.")
+            return await self._start_cold(launch)
+        except OSError as error:
+            raise _host_fault(error) from error
+
+    async def release(self, program_id: str) -> None:
+        self._handed_over.discard(program_id)
+        await self._templates.release(program_id)
+
+    async def diagnose(self) -> Sequence[Finding]:
+        # A fault is looked for afresh each time, so that its cure needs no restart.
+        if not self._findings or self._findings[0].level == "broken":
+            self._findings = await self._examine()
+        return self._findings
+
+    async def close(self) -> None:
+        await asyncio.gather(*(sandbox.stop(0) for sandbox in self._running))
+        await self._templates.close()
+        self._cgroups.close()
+
+    async def _examine(self) -> Sequence[Finding]:
+        try:
+            if fault := await _probe(Command(View("/"), ["/bin/true"])):
+                raise SandboxError(f"bubblewrap cannot make a sandbox ({fault}). {host.NAMESPACES_CURE}")
+        except SandboxError as error:
+            return [Finding("sandboxes", "broken", str(error))]
+        if not self._fork:
+            starts = Finding("fast start", "degraded", f"Sessions start cold: {_FORKING_IS_OFF}.")
+        elif fault := await _probe(Command(View("/"), _NESTING_PROBE, {"PATH": "/usr/bin:/bin"}, nesting=True)):
+            detail = f"Sessions start cold if this host refuses nested namespaces ({fault}). {host.NAMESPACES_CURE}"
+            starts = Finding("fast start", "degraded", detail)
+        else:
+            starts = Finding("fast start", "ok", "Sessions are forked from a template of their version.")
+        sandboxes = Finding("sandboxes", "ok", "Namespaces and seccomp, on the host's kernel.")
+        return [sandboxes, starts, *limits.describe(self._cgroups)]
+
+    async def _start_forked(self, launch: Launch) -> RunningSandbox:
+        template = await self._templates.borrow(launch.program)
+        try:
+            if name := template.fixed_variable(launch.environment):
+                raise Unforkable(f"this session sets {name}, which is read on import")
+            try:
+                sandbox = await self._begin(await template.shell(), launch)
+            except (SandboxError, OSError) as error:
+                self._templates.retire(launch.program.id, template)
+                raise Unforkable(str(error)) from error
+        except BaseException:
+            self._templates.give_back(template)
+            raise
+        sandbox.ended.add_done_callback(lambda _: self._templates.give_back(template))
+        return sandbox
+
+    async def _start_cold(self, launch: Launch, fds: Sequence[int] = ()) -> RunningSandbox:
+        shell = await Shell.cold(self._view(launch.program), launch.program.limits, self._cgroups.new())
+        return await self._begin(shell, launch, fds)
+
+    async def _begin(self, shell: Shell, launch: Launch, fds: Sequence[int] = ()) -> RunningSandbox:
+        def forget(_: object) -> None:
+            self._running.discard(sandbox)
+            if sandbox.meter.over_disk:
+                self._over_disk.add(launch.volume)
+
+        sandbox = RunningSandbox(shell, launch, self._private_hosts)
+        await sandbox.begin(self._volumes, self._watch, fds)
+        self._running.add(sandbox)
+        sandbox.ended.add_done_callback(forget)
+        return sandbox
+
+    async def _check_disk(self, launch: Launch) -> None:
+        """Otherwise each new start could write a little more before it was killed."""
+        if launch.volume in self._over_disk:
+            if await self.volume(launch.volume).used_bytes() > launch.program.limits.disk_bytes:
+                raise SandboxError(f"The session is over {limits.disk_cure(launch.program.limits)}.")
+            self._over_disk.discard(launch.volume)
+
+    async def _hand_over(self, program: Program) -> None:
         if program.id not in self._handed_over:
             for name in ("app", "venv"):
                 await asyncio.to_thread(hand_over, program.folder / name)
             self._handed_over.add(program.id)
-        view = program_view(program, self._data)
-        view.bind({HOME: volume.home.root, FILES: volume.home.root, STATE: volume.state.root}, writable=True)
-        sandbox = RunningSandbox(await Shell.cold(view), launch.log)
-        self._running.add(sandbox)
-        sandbox.ended.add_done_callback(lambda _: self._running.discard(sandbox))
-        order = {
-            "command": list(program.command),
-            "environment": {**program.environment, **launch.environment},
-            "rlimits": {"RLIMIT_CORE": 0},
-        }
-        try:
-            await sandbox.begin(launch.endpoints, order, [])
-        except BaseException:
-            await sandbox.stop(0)
-            raise
-        return sandbox
 
-    async def release(self, program_id: str) -> None:
-        self._handed_over.discard(program_id)
+    def _view(self, program: Program) -> View:
+        return program_view(program, self._data)
 
-    async def diagnose(self) -> Sequence[Finding]:
-        last_words = LastWords()
-        try:
-            if await (await Bubblewrap.start(Command(View("/"), ["/bin/true"]), last_words)).wait():
-                raise SandboxError(f"bubblewrap cannot make a sandbox ({last_words}). {host.NAMESPACES_CURE}")
-        except SandboxError as error:
-            return [Finding("sandboxes", "broken", str(error))]
-        return [Finding("sandboxes", "ok", "Namespaces and seccomp, on the host's kernel.")]
 
-    async def close(self) -> None:
-        await asyncio.gather(*(sandbox.stop(0) for sandbox in self._running))
+async def _probe(command: Command) -> str | None:
+    last_words = LastWords()
+    return str(last_words) if await (await Bubblewrap.start(command, last_words)).wait() else None
+
+
+def _host_fault(error: OSError) -> SandboxError:
+    return SandboxError(f"The host could not make a sandbox ({error!r}). Check its free disk, memory and descriptors.")

@@ -15,6 +15,7 @@ from innkeep.sandbox import trees
 from innkeep.sandbox.interface import Log, LogStream, SandboxError
 from innkeep.sandbox.namespaces import host, seccomp
 from innkeep.sandbox.namespaces.guest import kernel
+from innkeep.sandbox.namespaces.mounts import closed_by, excursion
 from innkeep.sandbox.namespaces.view import HOSTNAME, UID, Bind, Empty, Link, Scratch, Text, View
 from innkeep.sandbox.output import log_pipe, readable
 
@@ -87,11 +88,15 @@ class Bubblewrap:
         finally:
             output.close_ends()
 
+    @property
+    def alive(self) -> bool:
+        return self._process.returncode is None
+
     async def wait(self) -> int:
         return await asyncio.shield(self._ended)
 
     async def kill(self) -> None:
-        if self._process.returncode is None:
+        if self.alive:
             # The group holds the sandbox's first process from its birth, before it has asked to die with its parent.
             with suppress(ProcessLookupError):
                 os.killpg(self._process.pid, signal.SIGKILL)
@@ -118,26 +123,18 @@ def hand_over(path: Path) -> None:
 
 def _launch(command: Command, stdout: int, stderr: int) -> subprocess.Popen[bytes]:
     executable = host.find_bubblewrap()
-    with ExitStack() as stack:
-
-        def closing(fd: int) -> int:
-            stack.callback(os.close, fd)
-            return fd
+    with excursion(), ExitStack() as stack:
 
         def in_memory(content: bytes) -> int:
-            os.pwrite(fd := closing(os.memfd_create("bubblewrap")), content, 0)
+            os.pwrite(fd := closed_by(stack, os.memfd_create("bubblewrap")), content, 0)
             return fd
 
         # The sandbox's user may be unable to walk to a source, say under a mode-700 home. So this thread steps into
         # a mount namespace of its own and lays the sources out where anyone can; bubblewrap inherits that.
-        original = closing(os.open("/proc/thread-self/ns/mnt", os.O_RDONLY))
-        folder = closing(os.open(".", os.O_PATH))
         kernel.unshare(kernel.NEW_MOUNTS)
-        stack.callback(_change_folder, folder)
-        stack.callback(kernel.join_namespace, original, kernel.NEW_MOUNTS)
         kernel.keep_mounts_to_ourselves()
         sources = {
-            inside: closing(kernel.detached_mount(item.source))
+            inside: closed_by(stack, kernel.detached_mount(item.source))
             for inside, item in command.view.items.items()
             if isinstance(item, Bind)
         }
@@ -165,11 +162,6 @@ def _launch(command: Command, stdout: int, stderr: int) -> subprocess.Popen[byte
             extra_groups=None if owner is None else [],
             umask=0o022,
         )
-
-
-def _change_folder(folder: int) -> None:
-    with suppress(PermissionError):
-        os.fchdir(folder)
 
 
 def _confinement(command: Command) -> list[str]:

@@ -5,9 +5,13 @@ import resource
 import select
 import signal
 import socket
+from contextlib import suppress
 from typing import Any, NoReturn
 
 from . import kernel, messages
+
+# Where a cold command finds the descriptor that came with its order, if one did. Only a trial run has one.
+INHERITED_FD = 200
 
 
 def await_order(channel: socket.socket) -> tuple[Any, list[int]]:
@@ -29,6 +33,9 @@ def fork_agent(channel: socket.socket, order: Any, stdout: int, stderr: int) -> 
         _, ceiling = resource.getrlimit(getattr(resource, name))
         limit = value if ceiling == resource.RLIM_INFINITY else min(value, ceiling)
         resource.setrlimit(getattr(resource, name), (limit, limit))
+    # If the whole host runs out of memory, the kernel should pick a sandbox and not the server.
+    with suppress(OSError):
+        kernel.write_proc("oom_score_adj", "500")
     kernel.set_inspectable(False)
     watched = {signal.SIGTERM, signal.SIGCHLD}
     signal.pthread_sigmask(signal.SIG_BLOCK, watched)

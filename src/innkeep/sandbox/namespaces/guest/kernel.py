@@ -6,6 +6,7 @@ import struct
 
 NEW_MOUNTS, NEW_CGROUP, NEW_UTS, NEW_IPC = 0x20000, 0x2000000, 0x4000000, 0x8000000
 NEW_USER, NEW_PID, NEW_NETWORK = 0x10000000, 0x20000000, 0x40000000
+OWN_ROOT_AND_FOLDER = 0x200
 NO_SUID, NO_DEVICES, NO_EXEC = 0x2, 0x4, 0x8
 
 _RECURSIVE_SLAVE = 0x4000 | 0x80000
@@ -21,7 +22,10 @@ def _call(function: str, *arguments: int | bytes | None) -> int:
     result: int = getattr(_libc, function)(*words)
     if result < 0:
         number = ctypes.get_errno()
-        raise OSError(number, f"{function}: {os.strerror(number)}")
+        paths = [
+            os.fsdecode(argument) for argument in arguments if isinstance(argument, bytes) and argument[:1] == b"/"
+        ]
+        raise OSError(number, f"{function}: {os.strerror(number)}", *paths[:1])
     return result
 
 
@@ -37,11 +41,15 @@ def become(uid: int, gid: int, *, namespaces: int) -> None:
     """Enter a new user namespace, as the same user, along with other new `namespaces`."""
     unshare(NEW_USER | namespaces)
     for name, text in (("setgroups", "deny"), ("uid_map", f"{uid} {uid} 1"), ("gid_map", f"{gid} {gid} 1")):
-        fd = os.open(f"/proc/self/{name}", os.O_WRONLY)
-        try:
-            os.write(fd, text.encode())
-        finally:
-            os.close(fd)
+        write_proc(name, text)
+
+
+def write_proc(name: str, text: str) -> None:
+    fd = os.open(f"/proc/self/{name}", os.O_WRONLY)
+    try:
+        os.write(fd, text.encode())
+    finally:
+        os.close(fd)
 
 
 def keep_mounts_to_ourselves() -> None:

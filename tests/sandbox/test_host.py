@@ -1,0 +1,83 @@
+"""The server as a process: who runs it, and how it ends."""
+
+import os
+import pickle
+import subprocess
+import sys
+import uuid
+from pathlib import Path
+
+from innkeep.sandbox.namespaces.guest import kernel
+from tests.sandbox.harness import host_processes, until
+
+PROJECT = Path(__file__).parents[2]
+ORDINARY_USER = 60777
+
+SERVER = """
+import asyncio, pathlib, pickle, sys
+from innkeep.sandbox.namespaces import NamespaceBackend, enter_namespaces
+from tests.sandbox.harness import Session
+
+async def serve(data, fork, program, marker):
+    session = await Session.start(NamespaceBackend(data, fork=fork), program)
+    await session.run(f"os.system('setsid sh -c \\"sleep 600; : {marker}\\" &')")
+    await asyncio.sleep(600)
+
+enter_namespaces()
+asyncio.run(serve(*pickle.load(sys.stdin.buffer)))
+"""
+
+
+def descendants(root):
+    children = {}
+    for line in subprocess.check_output(["ps", "-eo", "ppid=,pid="], text=True).splitlines():
+        parent, child = map(int, line.split())
+        children.setdefault(parent, []).append(child)
+    found = [root]
+    for pid in found:
+        found += children.get(pid, [])
+    return set(found[1:])
+
+
+async def test_everything_dies_with_a_killed_server(kind, program, tmp_path):
+    marker = uuid.uuid4().hex
+    with subprocess.Popen([sys.executable, "-c", SERVER], stdin=subprocess.PIPE, cwd=PROJECT) as server:
+        try:
+            pickle.dump((tmp_path, kind == "fork", program, marker), server.stdin)
+            server.stdin.close()
+            await until(lambda: host_processes(marker))
+            started = descendants(server.pid)
+        finally:
+            server.kill()
+    assert len(started) >= 4
+    await until(lambda: not started & set(host_processes("\0")))
+
+
+def become_an_ordinary_user():
+    """Whatever closed folder holds the interpreter or the project becomes that user's mode-700 home."""
+    kernel.unshare(kernel.NEW_MOUNTS)
+    kernel.keep_mounts_to_ourselves()
+    needed = {path: kernel.detached_mount(path) for path in sorted({PROJECT, Path(sys.prefix), Path(sys.base_prefix)})}
+    for path, mount in needed.items():
+        for folder in reversed(path.parents):
+            if folder.exists() and not folder.stat().st_mode & 0o001 and folder.stat().st_uid != ORDINARY_USER:
+                kernel.mount("tmpfs", str(folder), 0, f"mode=700,uid={ORDINARY_USER},gid={ORDINARY_USER}")
+        path.mkdir(parents=True, exist_ok=True)
+        kernel.attach_mount(mount, path)
+    os.setgroups([])
+    os.setgid(ORDINARY_USER)
+    os.setuid(ORDINARY_USER)
+
+
+def test_the_suite_passes_as_an_ordinary_user():
+    chosen = "test_contract or test_jobs or locked or (test_limits and usable and fork and not cpu) or killed_server"
+    command = [sys.executable, "-m", "pytest", "tests/sandbox", "-q", "-p", "no:cacheprovider", "-k", chosen]
+    run = subprocess.run(
+        command,
+        cwd=PROJECT,
+        env={"PATH": "/usr/bin:/bin", "USER": "innkeep-test", "HYPOTHESIS_STORAGE_DIRECTORY": "/nonexistent"},
+        preexec_fn=become_an_ordinary_user if os.geteuid() == 0 else None,
+        capture_output=True,
+        text=True,
+    )
+    assert run.returncode == 0, run.stdout[-5000:] + run.stderr
