@@ -53,7 +53,7 @@ class Deployer:
         version_id = new_id("version")
         try:
             request = await asyncio.to_thread(_receive, request, code, sha256, self._artifacts.code_zip(version_id))
-            version = await self._database.write(add_version, name, request, version_id, must_be_new=must_be_new)
+            version = await self._database.write(self._add_version, name, request, version_id, must_be_new)
         except Exception:
             await self._artifacts.remove(version_id)
             raise
@@ -77,6 +77,18 @@ class Deployer:
             await asyncio.wait([build])
         await self._backend.release(version_id)
         await self._artifacts.remove(version_id)
+
+    async def code_zip(self, version_id: str) -> Path:
+        return self._artifacts.code_zip(version_id)
+
+    async def build_log(self, version_id: str) -> bytes:
+        log = self._artifacts.build_log(version_id)
+        return log.read_bytes() if log.exists() else b""
+
+    def _add_version(
+        self, db: Connection, name: str, request: VersionRequest, version_id: str, must_be_new: bool
+    ) -> Version:
+        return add_version(db, name, request, version_id, must_be_new=must_be_new)
 
     async def _require_sandboxes(self) -> None:
         for finding in await self._backend.diagnose():

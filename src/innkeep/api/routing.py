@@ -7,7 +7,7 @@ from fastapi import APIRouter, Depends, Query, Request, Response
 from fastapi.routing import APIRoute
 from pydantic_core import to_json
 
-from innkeep.db import Database
+from innkeep.db import Database, patiently
 from innkeep.db.paging import Paging
 from innkeep.errors import Forbidden, Invalid, TooLarge, Unauthenticated
 from innkeep.identity import Actor, Subject
@@ -19,6 +19,7 @@ from innkeep.settings import MEBIBYTE
 from innkeep.wire import MAX_BODY_BYTES, parse_json
 
 SHARING_HEADER = "x-innkeep-session-sharing"
+OUTAGE_SECONDS = 120
 
 PagingQuery = Annotated[Paging, Query()]
 
@@ -112,6 +113,10 @@ class _Route(APIRoute):
                 await call.json()
                 if "json" not in call.headers.get("content-type", "json"):
                     raise Invalid("The body is JSON, so send `Content-Type: application/json`.")
+            if call.sandbox:
+                # A caller repeats a request after a 503. An agent would fail its turn, and lose work already done.
+                with patiently(OUTAGE_SECONDS):
+                    return await handle(call)
             return await handle(call)
 
         return authenticated

@@ -179,7 +179,7 @@ class LocalVolumes:
         return LocalVolume(self.folder / name, self._owner)
 
     async def names(self) -> Sequence[str]:
-        return sorted(await asyncio.to_thread(os.listdir, self.folder))
+        return sorted(name for name in await asyncio.to_thread(os.listdir, self.folder) if not name.startswith("."))
 
 
 async def _chunks(file: BufferedReader, size: int) -> AsyncIterator[bytes]:

@@ -70,6 +70,8 @@ class Launch:
     endpoints: Sequence[Endpoint]
     log: Log
     """Called on the event loop, a line at a time."""
+    epoch: int | None = None
+    """Set when servers share volumes. A sandbox of a lower epoch must be gone, as by `evict`, before this one runs."""
 
 
 @dataclass(frozen=True)
@@ -146,6 +148,10 @@ class Sandbox(Protocol):
 
 
 class Backend(Protocol):
+    @property
+    def session_folder(self) -> Path | None:
+        """Where this host keeps the volumes, if it does. Several servers must then share that folder."""
+
     def volume(self, name: str) -> Volume: ...
 
     async def volumes(self) -> Sequence[str]:
@@ -156,6 +162,9 @@ class Backend(Protocol):
 
     async def start(self, launch: Launch) -> Sandbox:
         """Return once the agent's command runs, confined. It may not be listening yet."""
+
+    async def evict(self, volume: str, epoch: int) -> None:
+        """Return once no sandbox of a lower epoch runs on the volume, even if its server is paused or cut off."""
 
     async def release(self, program_id: str) -> None:
         """Free what is held for a program that has no sandbox running. A later start still works."""

@@ -83,8 +83,8 @@ async def delete_version(call: Call, agent: str, version: str, force: bool = Fal
 @router.get("/versions/{version}/build_log", dependencies=ADMIN_ONLY)
 async def get_build_log(call: Call, agent: str, version: str) -> Response:
     """What the build has printed so far."""
-    log = call.services.artifacts.build_log((await call.database.read(versions.get, agent, version)).id)
-    return PlainTextResponse(log.read_bytes() if log.exists() else b"")
+    found = await call.database.read(versions.get, agent, version)
+    return PlainTextResponse(await call.services.deployer.build_log(found.id))
 
 
 @router.get("/code:download", dependencies=ADMIN_ONLY)
@@ -102,4 +102,6 @@ async def download_code(call: Call, agent: str, agent_version: str | None = None
         "x-ms-agent-version": version.number,
         SHA256_HEADER: version.hosted.code_configuration.content_hash or "",
     }
-    return FileResponse(call.services.artifacts.code_zip(version.id), headers=headers, media_type="application/zip")
+    return FileResponse(
+        await call.services.deployer.code_zip(version.id), headers=headers, media_type="application/zip"
+    )

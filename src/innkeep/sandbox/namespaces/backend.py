@@ -4,6 +4,7 @@ import asyncio
 from collections.abc import Sequence
 from pathlib import Path
 
+from innkeep.sandbox import fence
 from innkeep.sandbox.folder import LocalVolume, LocalVolumes
 from innkeep.sandbox.interface import Finding, Launch, Program, Sandbox, SandboxError, StartMode
 from innkeep.sandbox.namespaces import host, lessons, limits
@@ -32,6 +33,10 @@ class NamespaceBackend:
         self._handed_over: set[str] = set()
         self._over_disk: set[str] = set()
         self._findings: Sequence[Finding] = ()
+
+    @property
+    def session_folder(self) -> Path:
+        return self._volumes.folder
 
     def volume(self, name: str) -> LocalVolume:
         return self._volumes[name]
@@ -67,6 +72,9 @@ class NamespaceBackend:
             return await self._start_cold(launch)
         except OSError as error:
             raise _host_fault(error) from error
+
+    async def evict(self, volume: str, epoch: int) -> None:
+        await fence.evict(self.volume(volume).folder, epoch)
 
     async def release(self, program_id: str) -> None:
         self._handed_over.discard(program_id)

@@ -1,13 +1,15 @@
 """One session's sandbox, from its order to its end."""
 
 import asyncio
+import os
 import signal
 from collections.abc import Sequence
-from contextlib import AsyncExitStack, suppress
+from contextlib import AsyncExitStack, ExitStack, suppress
+from typing import Any
 
 import aiohttp
 
-from innkeep.sandbox import egress
+from innkeep.sandbox import egress, fence
 from innkeep.sandbox.folder import LocalVolumes
 from innkeep.sandbox.interface import FILES, HOME, STATE, Launch, Program
 from innkeep.sandbox.namespaces.bubblewrap import Output
@@ -38,7 +40,8 @@ class RunningSandbox:
         """Make the shell this session's, and run its agent. On failure nothing is left."""
         shell, launch, program, held = self._shell, self._launch, self._launch.program, self._held
         held.push_async_callback(asyncio.to_thread, shell.cgroup.remove)
-        output = Output(launch.log)
+        output, copies = Output(launch.log), ExitStack()
+        copies.callback(output.close_ends)
         try:
             await asyncio.to_thread((volume := volumes[launch.volume]).create)
             self.meter = Meter(shell.pid, program.limits, shell.cgroup, volume.folder, launch.log, self._kill)
@@ -51,19 +54,23 @@ class RunningSandbox:
             for endpoint in (*launch.endpoints, self._proxy.endpoint):
                 self._network.listen(endpoint)
             await shell.mount({HOME: volume.home.root, FILES: volume.home.root, STATE: volume.state.root})
-            order = {
+            order: dict[str, Any] = {
                 "command": list(program.command),
                 "environment": {**shared_environment(program), **launch.environment},
                 "session_environment": dict(launch.environment),
                 "rlimits": rlimits(program.limits, shell.cgroup),
             }
+            if launch.epoch is not None:
+                fds = [*fds, await fence.take(volume.folder, launch.epoch)]
+                copies.callback(os.close, fds[-1])
+                order["fence"] = {"mark": fence.mark(launch.epoch)}
             await shell.order(order, [*output.ends, *fds])
         except BaseException:
-            output.close_ends()
+            copies.close()
             self._kill()
             await asyncio.shield(self._finish(output))
             raise
-        output.close_ends()
+        copies.close()
         self.ended = asyncio.create_task(self._explain_end(output))
 
     async def wait(self) -> str:

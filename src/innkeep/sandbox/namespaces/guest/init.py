@@ -12,15 +12,19 @@ from . import kernel, messages
 
 # Where a cold command finds the descriptor that came with its order, if one did. Only a trial run has one.
 INHERITED_FD = 200
+_FENCE_SECONDS = 0.5
 
 
 def await_order(channel: socket.socket) -> tuple[Any, list[int]]:
     """Greet the server, which learns our process id from the kernel and inspects us before it answers."""
     try:
         channel.send(b"hello")
-        return messages.receive(channel)
+        order, fds = messages.receive(channel)
     except (EOFError, OSError):
         os._exit(0)
+    if "fence" in order:
+        order["fence"]["fd"] = fds.pop()
+    return order, fds
 
 
 def fork_agent(channel: socket.socket, order: Any, stdout: int, stderr: int) -> None:
@@ -40,15 +44,17 @@ def fork_agent(channel: socket.socket, order: Any, stdout: int, stderr: int) -> 
     watched = {signal.SIGTERM, signal.SIGCHLD}
     signal.pthread_sigmask(signal.SIG_BLOCK, watched)
     if agent := os.fork():
-        _supervise(channel, agent, watched)
+        _supervise(channel, agent, watched, order.get("fence"))
+    if "fence" in order:
+        os.close(order["fence"]["fd"])
     channel.close()
     os.setsid()
     kernel.set_inspectable(True)
     signal.pthread_sigmask(signal.SIG_UNBLOCK, watched)
 
 
-def _supervise(channel: socket.socket, agent: int, watched: set[signal.Signals]) -> NoReturn:
-    """Pass SIGTERM on, reap orphans, and end with the agent or with the server."""
+def _supervise(channel: socket.socket, agent: int, watched: set[signal.Signals], fence: Any) -> NoReturn:
+    """Pass SIGTERM on, reap orphans, and end with the agent, with the server, or when another server takes over."""
     try:
         signals, signals_in = os.pipe2(os.O_NONBLOCK)
         signal.set_wakeup_fd(signals_in, warn_on_full_buffer=False)
@@ -57,14 +63,28 @@ def _supervise(channel: socket.socket, agent: int, watched: set[signal.Signals])
         signal.signal(signal.SIGTERM, lambda *_: os.kill(agent, signal.SIGTERM))
         signal.pthread_sigmask(signal.SIG_UNBLOCK, watched)
         channel.send(b"running")
-        while channel.fileno() not in select.select([channel.fileno(), signals], [], [])[0]:
-            os.read(signals, 1024)
+        patience = _FENCE_SECONDS if fence else None
+        while channel.fileno() not in (ready := select.select([channel.fileno(), signals], [], [], patience)[0]):
+            if fence and os.pread(fence["fd"], 64, 0).decode() != fence["mark"]:
+                break
+            if ready:
+                os.read(signals, 1024)
             while (ended := os.waitpid(-1, os.WNOHANG))[0]:
                 if ended[0] == agent:
                     channel.send(b"%d" % os.waitstatus_to_exitcode(ended[1]))
-                    os._exit(0)
+                    _end(0)
     finally:
-        os._exit(1)
+        _end(1)
+
+
+def _end(status: int) -> NoReturn:
+    # The kernel would kill the others too, but only after it has freed this process's lock on the fence.
+    if os.getpid() == 1:
+        with suppress(OSError):
+            os.kill(-1, signal.SIGKILL)
+            while True:
+                os.wait()
+    os._exit(status)
 
 
 def execute(command: list[str], environment: dict[str, str]) -> NoReturn:

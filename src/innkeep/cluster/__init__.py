@@ -1,0 +1,1 @@
+"""Several servers on one PostgreSQL. A server on the embedded database loads none of this."""
