@@ -1,8 +1,11 @@
 """Wiring: builds the server's parts and hands each what it needs."""
 
+import asyncio
+import shutil
 import time
 from pathlib import Path
 
+from innkeep import metrics
 from innkeep.agents.artifacts import Artifacts
 from innkeep.agents.build import Builder
 from innkeep.agents.deployer import Deployer
@@ -20,6 +23,7 @@ from innkeep.sessions.launcher import Launcher
 from innkeep.sessions.logs import SessionLogs
 from innkeep.sessions.retirement import Retirement
 from innkeep.sessions.service import Sessions
+from innkeep.sessions.templates import IdleTemplates
 from innkeep.settings import DAY, MEBIBYTE, Settings
 from innkeep.state import items as state_items
 from innkeep.tasks import Tasks
@@ -63,8 +67,26 @@ class Services:
         await self.deployer.resume()
         await self.recovery.after_restart()
         self.memories.start()
-        for sweep in (self.sessions.sweep, self.recovery.sweep, self._expire):
+        templates = IdleTemplates(self.database, self.backend, self.fleet, self.settings.template_idle_timeout)
+        for sweep in (
+            self.sessions.sweep,
+            self.recovery.sweep,
+            self._expire,
+            self.fleet.quotas.sweep,
+            templates.release,
+        ):
             self.tasks.repeat(sweep, self.settings.sweep_interval)
+        self.tasks.repeat(self._sample, metrics.SAMPLE_SECONDS)
+
+    async def drain(self, requests: asyncio.Task[None]) -> None:
+        """Let turns and `requests` finish. What is left is broken off at its source, so that its client is told."""
+        deadline = time.monotonic() + self.settings.drain_timeout
+        await self.fleet.finish_turns(self.settings.drain_timeout)
+        await self.fleet.close()
+        await asyncio.wait([requests], timeout=max(deadline - time.monotonic(), 0))
+        if not requests.done():
+            await self.memories.close()  # first, or an extraction would be stored as failed and not taken up again
+            self.upstream.break_off()
 
     async def close(self) -> None:
         await self.fleet.close()
@@ -72,6 +94,10 @@ class Services:
         await self.backend.close()
         await self.memories.close()
         await self.upstream.close()
+
+    async def _sample(self) -> None:
+        metrics.series.close_sample(len(self.fleet.live))
+        metrics.free_disk.set(shutil.disk_usage(self.settings.data).free)
 
     async def _expire(self) -> None:
         await self.database.write(_delete_expired, self.settings.history_retention_days)

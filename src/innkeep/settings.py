@@ -75,6 +75,20 @@ class Settings:
     """Seconds that a foreground turn may take."""
     background_timeout: float = DAY
     """Seconds that a background turn may take."""
+    max_sandboxes: int | None = None
+    """Sandboxes that run at once; the least recently used idle one gives way. Unset: one per 96 MiB of memory."""
+    subject_sandboxes: int | None = None
+    """Sandboxes that one user runs at once. Unset: half of --max-sandboxes."""
+    sandbox_wait: float = 10
+    """Seconds that a turn waits for room when every sandbox is busy, before it gets 429."""
+    concurrent_starts: int | None = None
+    """Sandboxes that start at once. Unset: two for each CPU."""
+    template_idle_timeout: float = 4 * 3600
+    """Seconds that a version's template is kept with no session running."""
+    subject_sessions: int = 200_000
+    """Stored sessions of one user."""
+    subject_disk_mb: int | None = None
+    """Mebibytes of files in all of one user's sessions. Unset: 20 GiB, or half of a smaller disk."""
     session_processes: int = 256
     """Processes and threads in one sandbox."""
     session_disk_mb: int = 2048
@@ -93,7 +107,7 @@ class Settings:
     sweep_interval: float = 60
     """Seconds between passes that delete what has expired."""
     drain_timeout: int = 20
-    """Seconds that running requests get to finish after SIGTERM."""
+    """Seconds that running requests and background turns get to finish after SIGTERM."""
     log_level: Literal["debug", "info", "warning", "error"] = "info"
     """How much the server logs."""
 

@@ -9,7 +9,7 @@ from fastapi_offline import FastAPIOffline
 
 from innkeep.api import inference, memory, refusals
 from innkeep.api.platform import state, storage, token
-from innkeep.api.public import agents, conversations, files, invocations, responses, sessions, versions
+from innkeep.api.public import agents, conversations, files, invocations, operations, responses, sessions, versions
 from innkeep.api.routing import JsonResponse
 from innkeep.services import Services
 from innkeep.settings import PROJECT_PATH
@@ -32,6 +32,8 @@ def public_app(services: Services) -> FastAPI:
         _include(app, [responses.router, conversations.router], base, include_in_schema=documented)
     _include(app, [invocations.router, sessions.router, files.router, versions.router, agents.router, inference.router])
     _include(app, [memory.router, memory.stores_router])
+    _include(app, [operations.router])
+    app.include_router(operations.root_router)
     _declare_bearer_scheme(app)
     return _finished(app, services)
 

@@ -31,6 +31,9 @@ COMMANDS = {
     "sessions": ("sessions:app", "List, stop and delete an agent's sessions."),
     "files": ("files:app", "List, read, write and delete a session's files."),
     "logs": ("sessions:logs", "Print a session's log."),
+    "doctor": ("doctor:doctor", "Say what this host can do, and how each version starts."),
+    "backup": ("backup:backup", "Copy an installation, even while it serves."),
+    "restore": ("backup:restore", "Make a data folder from a backup."),
     "memory": ("memory:app", "See, correct, forget and move long-term memories."),
 }
 # Only here is every flag also a variable: a stray INNKEEP_FORCE or INNKEEP_USER must not steer other commands.

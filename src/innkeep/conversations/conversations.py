@@ -101,9 +101,10 @@ def binding(db: Connection, conversation_id: str, agent_name: str) -> Binding | 
     return Binding(*row) if row else None
 
 
-def bind(db: Connection, conversation_id: str, agent_name: str, to: Binding) -> None:
+def bind(db: Connection, conversation_id: str, agent_name: str, to: Binding | None) -> None:
     db.execute(bindings.delete().filter_by(conversation_id=conversation_id, agent_name=agent_name))
-    db.execute(bindings.insert().values(conversation_id=conversation_id, agent_name=agent_name, **vars(to)))
+    if to:
+        db.execute(bindings.insert().values(conversation_id=conversation_id, agent_name=agent_name, **vars(to)))
 
 
 def _may(actor: Actor, conversation: Conversation, use: Use) -> bool:

@@ -1,11 +1,13 @@
 """The one account at an OpenAI-compatible service that all users share. Its key goes nowhere else."""
 
+import asyncio
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 
 import aiohttp
 from pydantic_core import from_json, to_json
 
+from innkeep import metrics, tracing
 from innkeep.errors import BadGateway, Invalid
 from innkeep.settings import Settings
 from innkeep.wire import EVENT_STREAM, Json, Reply, event_frames, read_whole
@@ -24,6 +26,8 @@ class Upstream:
             cookie_jar=aiohttp.DummyCookieJar(),
             trust_env=True,
         )
+        self._waits: set[asyncio.Timeout] = set()
+        self._broken_off = False
 
     def require_configured(self) -> str:
         if not self._url:
@@ -38,7 +42,8 @@ class Upstream:
         """The upstream's answer, whatever its status. A stream comes as whole events."""
         url, data = f"{self.require_configured()}/{path}", None if body is None else to_json(body)
         async with self._failures_named():
-            answer = await self._http.request(method, url, data=data, allow_redirects=False)
+            answer = await self._http.request(method, url, data=data, headers=tracing.headers(), allow_redirects=False)
+        metrics.model_requests.labels(answer.status).inc()
         async with answer:
             if answer.status in (401, 403):
                 # Such an answer often quotes the key, and is not the caller's fault.
@@ -65,24 +70,45 @@ class Upstream:
                 )
             return parse_answer(reply.body)
 
+    def break_off(self) -> None:
+        """Fail every call, now and from now on."""
+        self._broken_off = True
+        for wait in self._waits:
+            wait.reschedule(0)
+
     async def close(self) -> None:
         await self._http.close()
 
     async def _chunks(self, answer: aiohttp.ClientResponse) -> AsyncIterator[bytes]:
-        async with self._failures_named():
-            async for chunk in answer.content.iter_any():
-                yield chunk
+        while True:
+            async with self._failures_named():
+                chunk = await answer.content.readany()
+            if not chunk:
+                return
+            yield chunk
 
     @asynccontextmanager
     async def _failures_named(self) -> AsyncIterator[None]:
+        wait = asyncio.timeout(0 if self._broken_off else None)
         try:
-            yield
-        except TimeoutError:
+            async with wait:
+                self._waits.add(wait)
+                yield
+        except (TimeoutError, aiohttp.ClientError) as error:
+            failure = self._failure(error)
+            metrics.model_failures.labels(failure.code).inc()
+            raise failure from None
+        finally:
+            self._waits.discard(wait)
+
+    def _failure(self, error: Exception) -> BadGateway:
+        if self._broken_off:
+            return BadGateway("The server shut down before the model had answered. Try again.", code="shutting_down")
+        if isinstance(error, TimeoutError):
             message = f"The upstream model was silent for {self._timeout:g} seconds (--model-timeout)."
-            raise BadGateway(message, code="upstream_timeout") from None
-        except aiohttp.ClientError as error:
-            message = f"The connection to the upstream model failed ({type(error).__name__}). Check --model-url."
-            raise BadGateway(message, code="upstream_unreachable") from None
+            return BadGateway(message, code="upstream_timeout")
+        message = f"The connection to the upstream model failed ({type(error).__name__}). Check --model-url."
+        return BadGateway(message, code="upstream_unreachable")
 
 
 def parse_answer(body: bytes) -> Json:

@@ -3,7 +3,7 @@
 import asyncio
 import socket
 import ssl
-from collections.abc import Iterator, Sequence
+from collections.abc import Awaitable, Callable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any, cast
 
@@ -13,11 +13,15 @@ from uvicorn.protocols.http.httptools_impl import HttpToolsProtocol
 from uvicorn.server import ServerState
 
 from innkeep.sandbox.interface import Endpoint
+from innkeep.server.observing import Observed
+from innkeep.sessions.fleet import SHUTDOWN_GRACE_SECONDS
 from innkeep.sessions.launcher import PLATFORM_PORT, TOKEN_PORT, Endpoints
 from innkeep.sessions.live import LiveSession
 
 # Longer than clients keep an idle connection, so that they close it first and never race with the server.
 KEEP_ALIVE_SECONDS = 75
+
+Drain = Callable[[asyncio.Task[None]], Awaitable[None]]
 
 
 class _HeadWithBody:
@@ -53,7 +57,7 @@ class _Http(HttpToolsProtocol):
 
 def _config(app: FastAPI, drain_seconds: int | None = None) -> uvicorn.Config:
     config = uvicorn.Config(
-        app,
+        Observed(app),
         http=_Http,
         ws="none",
         lifespan="off",
@@ -69,9 +73,10 @@ def _config(app: FastAPI, drain_seconds: int | None = None) -> uvicorn.Config:
 
 
 class PublicServer(uvicorn.Server):
-    def __init__(self, app: FastAPI, tls: ssl.SSLContext, drain_seconds: int) -> None:
-        super().__init__(_config(app, drain_seconds))
-        self.config.ssl = tls
+    def __init__(self, app: FastAPI, tls: ssl.SSLContext, drain_seconds: int, drain: Drain) -> None:
+        # Uvicorn's own limit only cuts off a client that does not read what it is sent.
+        super().__init__(_config(app, drain_seconds + SHUTDOWN_GRACE_SECONDS + 3))
+        self.config.ssl, self._drain = tls, drain
 
     @contextmanager
     def capture_signals(self) -> Iterator[None]:
@@ -79,8 +84,9 @@ class PublicServer(uvicorn.Server):
         yield
 
     async def shutdown(self, sockets: list[socket.socket] | None = None) -> None:
-        draining = asyncio.create_task(super().shutdown(sockets))
-        while not draining.done():
+        requests = asyncio.create_task(super().shutdown(sockets))
+        draining = asyncio.gather(requests, self._drain(requests))
+        while not draining.done() and not self.force_exit:
             # Closing TLS waits for the peer's goodbye, which a client with an idle connection never sends.
             closing = [
                 connection.transport
@@ -90,7 +96,8 @@ class PublicServer(uvicorn.Server):
             await asyncio.wait([draining], timeout=0.2)
             for transport in closing:
                 transport.abort()
-        await draining
+        if not draining.cancel():
+            draining.result()
 
 
 def listen(host: str, port: int) -> socket.socket:

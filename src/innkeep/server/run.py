@@ -43,7 +43,7 @@ async def _serve(settings: Settings, database: Database, certificates: tls.Tls, 
     services = Services(settings, database, own_ca=certificates.own_ca, all_cas=certificates.all_cas)
     services.launcher.platform = listeners.inside_sandboxes(platform_app(services), certificates.platform)
     services.launcher.rehearsal = listeners.inside_sandboxes(rehearsal_app(), certificates.platform)
-    server = listeners.PublicServer(public_app(services), certificates.public, settings.drain_timeout)
+    server = listeners.PublicServer(public_app(services), certificates.public, settings.drain_timeout, services.drain)
     for number in (signal.SIGTERM, signal.SIGINT):
         asyncio.get_running_loop().add_signal_handler(number, server.handle_exit, number, None)
     connection_file, advertised = settings.data / CONNECTION_FILE, b""

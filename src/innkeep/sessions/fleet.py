@@ -8,22 +8,27 @@ from typing import Protocol
 
 import aiohttp
 
+from innkeep import metrics
 from innkeep.agents.versions import Version
 from innkeep.db import Database
 from innkeep.errors import NotReady, Refusal, Unavailable
 from innkeep.identity import Subject
 from innkeep.sandbox.interface import Backend, Launch, SandboxError
 from innkeep.sessions import records
+from innkeep.sessions.capacity import Capacity
 from innkeep.sessions.durable_tasks import unfinished_tasks
 from innkeep.sessions.launcher import Launcher
 from innkeep.sessions.live import LiveSession, Turn
 from innkeep.sessions.logs import LogWriter, SessionLogs
+from innkeep.sessions.quotas import Quotas
 from innkeep.sessions.records import Access, Session
 from innkeep.settings import Settings
 from innkeep.tasks import Tasks
 
 # The SDK gives itself up to 30 seconds to store what it was doing.
 STOP_GRACE_SECONDS = 32
+# Turns have had the drain timeout by then, and both together fit in the 30 seconds that orchestrators allow.
+SHUTDOWN_GRACE_SECONDS = 5
 
 
 class Lifecycle(Protocol):
@@ -46,19 +51,26 @@ class Fleet:
         self._launcher, self._logs = launcher, logs
         self._supervisors = Tasks()
         self.live: dict[str, LiveSession] = {}
+        self.capacity = Capacity(settings, self._has_work)
+        self.quotas = Quotas(settings, database, backend, self.live)
+        self.version_used_at: dict[str, float] = {}
         self.draining = False
 
     async def wake(self, session: Session, version: Version, subject: Subject, turn: Turn | None) -> LiveSession:
         """The session's ready sandbox, with `turn` open in it. The caller settles the turn."""
-        while (live := self.live.get(session.key)) and live.stopping.is_set():
-            await live.gone.wait()
-        if self.draining:
-            raise Unavailable("The server is shutting down. Try again shortly.")
-        if live is None:
-            log = self._logs.writer(session.key)
-            owner = None if session.access == Access.SHARED else subject
-            live = self.live[session.key] = LiveSession(session, version, owner, log)
-            self._supervisors.spawn(self._supervise(live, log))
+        if session.key not in self.live:
+            await self.quotas.check_disk(session)
+        # With no turn it is a recovery, which no client would ask for again.
+        deadline = time.monotonic() + self._settings.sandbox_wait if turn else None
+        while (live := self.live.get(session.key)) is None or live.stopping.is_set() or self.draining:
+            if self.draining:
+                raise Unavailable("The server is shutting down. Try again shortly.")
+            if live:
+                await live.gone.wait()
+            elif self.capacity.has_room(session.owner_id):
+                self._start(session, version, None if session.access == Access.SHARED else subject)
+            else:
+                await self.capacity.make_room(session.owner_id, deadline)
         if turn:
             live.open(turn)
         try:
@@ -88,16 +100,34 @@ class Fleet:
     def log(self, key: str, *, follow: bool) -> AsyncIterator[list[bytes]]:
         return self._logs.follow(key, lambda: follow and key in self.live)
 
+    async def finish_turns(self, seconds: float) -> None:
+        """Wait until no turn is open, in the foreground or the background, or the time is up."""
+        deadline = time.monotonic() + seconds
+        while any(live.open_turns for live in self.live.values()) and time.monotonic() < deadline:
+            await asyncio.sleep(0.05)
+
     async def close(self) -> None:
         self.draining = True
-        await asyncio.gather(*(self.stop(key) for key in list(self.live)))
+        self.capacity.announce()
+        await asyncio.gather(*(self.stop(key, SHUTDOWN_GRACE_SECONDS) for key in list(self.live)))
         await self._supervisors.close()
+
+    def _start(self, session: Session, version: Version, owner: Subject | None) -> None:
+        log = self._logs.writer(session.key)
+        live = self.live[session.key] = LiveSession(session, version, owner, log)
+        self.capacity.add(live)
+        self._supervisors.spawn(self._supervise(live, log))
 
     async def _supervise(self, live: LiveSession, log: LogWriter) -> None:
         key, outcome = live.session.key, "could not be started"
         try:
-            live.sandbox = await self._backend.start(await self._begin(live))
-            outcome = await self._watch(live)
+            launch = await self._begin(live)
+            await self.capacity.wait_to_start(live)
+            if live.stopping.is_set():
+                raise SandboxError("it was stopped first")
+            began = time.monotonic()
+            live.sandbox = await self._backend.start(launch)
+            outcome = await self._watch(live, began)
         except SandboxError as error:
             outcome = f"could not be started: {error}"
         except Refusal as refusal:
@@ -108,12 +138,16 @@ class Fleet:
             if not live.started.is_set():
                 live.failure = live.failure or _not_ready(live.session, outcome)
                 live.started.set()
+            how = "not_ready" if live.failure else "stopped" if live.stop_was_asked else "crashed"
+            metrics.exits.labels(live.session.agent_name, how).inc()
             try:
                 await self._end(live)
             finally:
                 log.close()
                 del self.live[key]
                 live.gone.set()
+                self.capacity.remove(live)
+                self.version_used_at[live.version.id] = time.monotonic()
 
     async def _begin(self, live: LiveSession) -> Launch:
         if not await self._database.write(records.update, live.session.key, stopped_at=None, failed=False):
@@ -124,12 +158,12 @@ class Fleet:
     async def _end(self, live: LiveSession) -> None:
         await self.lifecycle.after_exit(live)
         await self._database.write(records.update, live.session.key, stopped_at=time.time(), failed=bool(live.failure))
+        await self.quotas.recount(live.session)
 
-    async def _watch(self, live: LiveSession) -> str:
+    async def _watch(self, live: LiveSession, began: float) -> str:
         """Stay with a sandbox until it has gone, and say why it went."""
-        endings = [
-            asyncio.create_task(ending) for ending in (live.sandbox.wait(), self._serve(live), _until_asked(live))
-        ]
+        ways = (live.sandbox.wait(), self._serve(live, began), self._until_hung(live), _until_asked(live))
+        endings = [asyncio.create_task(way) for way in ways]
         try:
             done, _ = await asyncio.wait(endings, return_when=asyncio.FIRST_COMPLETED)
             return next(ending for ending in endings if ending in done).result()
@@ -140,7 +174,7 @@ class Fleet:
             await live.sandbox.stop(live.stop_grace if live.started.is_set() else 0)
             await asyncio.wait(endings)
 
-    async def _serve(self, live: LiveSession) -> str:
+    async def _serve(self, live: LiveSession, began: float) -> str:
         try:
             async with asyncio.timeout(self._settings.start_timeout):
                 await _until_ready(live.sandbox.http)
@@ -148,13 +182,24 @@ class Fleet:
             return f"did not answer GET /readiness within {self._settings.start_timeout:g} seconds"
         live.active_at = time.monotonic()
         live.started.set()
+        metrics.record_start(live.session.agent_name, live.active_at - began)
+        self.capacity.rest(live)
         idle_seconds = live.version.hosted.session_configuration.idle_timeout_seconds
         while True:
-            active_at = live.active_at
-            await asyncio.sleep(max(active_at + idle_seconds - time.monotonic(), min(idle_seconds, 5)))
+            await asyncio.sleep(max(live.active_at + idle_seconds - time.monotonic(), min(idle_seconds, 5)))
             if not await self._has_work(live) and time.monotonic() - live.active_at >= idle_seconds:
                 live.ask_to_stop(STOP_GRACE_SECONDS)
                 return f"was stopped after {idle_seconds} idle seconds; its files are kept"
+
+    async def _until_hung(self, live: LiveSession) -> str:
+        """An agent may block in a turn for long, so it is only asked for a sign of life once one has been given up."""
+        limit = min(self._settings.start_timeout, self._settings.turn_timeout)
+        with suppress(TimeoutError):
+            while await live.doubted.wait():
+                live.doubted.clear()
+                async with asyncio.timeout(limit):
+                    await _until_ready(live.sandbox.http)
+        return f"did not answer GET /readiness for {limit:g} seconds, and was killed"
 
     async def _has_work(self, live: LiveSession) -> bool:
         if live.open_turns:

@@ -3,12 +3,13 @@
 import asyncio
 import secrets
 import time
-from collections.abc import Awaitable
+from collections.abc import Awaitable, Callable
 from dataclasses import dataclass, field
 from typing import Any
 
 import aiohttp
 
+from innkeep import metrics, tracing
 from innkeep.agents.versions import Version
 from innkeep.errors import BadGateway, Forbidden, Invalid, Refusal, Unauthenticated
 from innkeep.identity import Subject
@@ -32,6 +33,7 @@ class Turn:
     previous_response_id: str | None = None
     background: bool = False
     started_at: float = field(default_factory=time.time)
+    traceparent: str | None = field(default_factory=tracing.current.get, kw_only=True)
     completed: bool = field(default=False, init=False)
     """The agent has stored the response as completed, and was believed."""
     flushed: Awaitable[object] | None = field(default=None, init=False)
@@ -55,6 +57,10 @@ class LiveSession:
         self.stop_grace = 0.0
         self.stop_was_asked = False
         self.gone = asyncio.Event()
+        self.doubted = asyncio.Event()
+        """Set when an exchange is given up, since the agent may have hung."""
+        self.on_idle: Callable[[LiveSession], None] = lambda _: None
+        self.disk_counted_at = 0.0
         self._settled: dict[str, Turn] = {}
         self._advice: set[str] = set()
 
@@ -81,6 +87,9 @@ class LiveSession:
             self.active_at = time.monotonic()
             self._settled[turn.call_id] = turn
             asyncio.get_running_loop().call_later(CALL_ID_GRACE_SECONDS, self._settled.pop, turn.call_id, None)
+            metrics.record_turn(self.session.agent_name, time.time() - turn.started_at)
+            if not self.open_turns:
+                self.on_idle(self)
 
     def interruption_of(self, turn: Turn) -> BadGateway | None:
         """The SDK reports a handler that returns on SIGTERM as completed, so after a stop that is not believed."""

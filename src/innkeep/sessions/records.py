@@ -144,9 +144,16 @@ def any_active(db: Connection, version_ids: list[str]) -> bool:
     )
 
 
-def active(db: Connection, unused_since: float) -> list[Session]:
-    query = select(sessions).where(sessions.c.stopped_at.is_(None), sessions.c.used_at < unused_since, _UNLEASED)
-    return [from_row(row) for row in db.execute(query)]
+def versions_with_active(db: Connection) -> list[str]:
+    return list(db.scalars(select(sessions.c.version_id).where(sessions.c.stopped_at.is_(None)).distinct()))
+
+
+def mark_idle(db: Connection, version_id: str, idle_seconds: float, running: list[str]) -> None:
+    unused = sessions.c.stopped_at.is_(None) & (sessions.c.used_at < time.time() - idle_seconds)
+    which = sessions.update().where(
+        unused, sessions.c.version_id == version_id, sessions.c.key.not_in(running), _UNLEASED
+    )
+    db.execute(which.values(stopped_at=sessions.c.used_at + idle_seconds))
 
 
 def discard(db: Connection, which: ColumnElement[bool]) -> list[str]:

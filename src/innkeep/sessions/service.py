@@ -2,7 +2,7 @@
 
 import asyncio
 import time
-from collections.abc import AsyncIterator, Sequence
+from collections.abc import AsyncIterable, AsyncIterator, Sequence
 from contextlib import asynccontextmanager
 
 from innkeep.agents import registry, versions
@@ -26,6 +26,16 @@ class Sessions:
         self._database, self._backend, self._fleet, self._logs = database, backend, fleet, logs
         self.retention_seconds = settings.session_retention_days * DAY
 
+    async def create(
+        self, actor: Actor, agent_name: str, *, chosen_id: str | None, pinned: str | None, shared: bool | None
+    ) -> Session:
+        def create(db: Connection) -> Session:
+            session = access.create_ahead(db, actor, agent_name, chosen_id=chosen_id, pinned=pinned, shared=shared)
+            self._fleet.quotas.check_count(db, session)
+            return session
+
+        return await self._database.write(create)
+
     async def stop(self, actor: Actor, agent_name: str, session_id: str) -> None:
         session = await self._database.read(access.reach, actor, agent_name, session_id, Use.STOP)
         if not await self._fleet.stop(session.key):
@@ -40,15 +50,33 @@ class Sessions:
 
         await self.remove(await self._database.write(discard))
 
+    async def upload(
+        self, actor: Actor, agent_name: str, session_id: str, path: str, chunks: AsyncIterable[bytes]
+    ) -> int:
+        async with (
+            self._entered(actor, agent_name, session_id, Use.WRITE) as (session, files),
+            self._fleet.quotas.upload(session, chunks) as metered,
+        ):
+            return await files.write(path, metered)
+
     @asynccontextmanager
     async def files(self, actor: Actor, agent_name: str, session_id: str, use: Use) -> AsyncIterator[Files]:
+        async with self._entered(actor, agent_name, session_id, use) as (session, files):
+            yield files
+            if use is Use.WRITE:
+                self._fleet.quotas.mark_stale(session)
+
+    @asynccontextmanager
+    async def _entered(
+        self, actor: Actor, agent_name: str, session_id: str, use: Use
+    ) -> AsyncIterator[tuple[Session, Files]]:
         def enter(db: Connection) -> Session:
             return access.enter(db, actor, access.reach(db, actor, agent_name, session_id, use), use)
 
         session = await self._database.write(enter)
         volume = self._backend.volume(session.key)
         try:
-            yield volume.home
+            yield session, volume.home
         finally:
             # A write that raced with the session's deletion has made the volume anew.
             if use is Use.WRITE and not await self._database.read(records.by_key, session.key):
@@ -57,7 +85,7 @@ class Sessions:
 
     async def log(self, actor: Actor, agent_name: str, session_id: str, *, follow: bool) -> AsyncIterator[list[bytes]]:
         session = await self._database.read(access.reach, actor, agent_name, session_id, Use.LOGS)
-        await asyncio.sleep(FLUSH_SECONDS)  # what the last turn printed may not be in the file yet
+        await asyncio.sleep(2 * FLUSH_SECONDS)  # what the last turn printed may not be in the file yet
         return self._fleet.log(session.key, follow=follow)
 
     async def remove(self, keys: Sequence[str]) -> None:
@@ -74,9 +102,8 @@ class Sessions:
 
     def _mark_idle(self, db: Connection) -> None:
         """Sessions that count as active with no sandbox: made ahead and never used, or left so by a crash."""
-        now = time.time()
-        for session in records.active(db, unused_since=now):
-            if session.key not in self._fleet.live and (version := versions.by_id(db, session.version_id)):
-                idle_at = session.used_at + version.hosted.session_configuration.idle_timeout_seconds
-                if idle_at < now:
-                    records.update(db, session.key, stopped_at=idle_at)
+        running = list(self._fleet.live)
+        for version_id in records.versions_with_active(db):
+            if version := versions.by_id(db, version_id):
+                idle_seconds = version.hosted.session_configuration.idle_timeout_seconds
+                records.mark_idle(db, version_id, idle_seconds, running)

@@ -14,9 +14,10 @@ from innkeep.identity import Actor
 from innkeep.ids import new_id
 from innkeep.sessions.fleet import Fleet
 from innkeep.sessions.live import Turn
+from innkeep.sessions.quotas import Quotas
 from innkeep.settings import Settings
 from innkeep.turns import relay
-from innkeep.turns.seating import Seat, Wish, take_seat
+from innkeep.turns.seating import Seat, Wish, occupy, take_seat
 from innkeep.wire import EVENT_STREAM, Reply, event_frame
 
 SESSION_PARAMETER = "agent_session_id"
@@ -43,7 +44,7 @@ class InvocationTurns:
         invocation_id = new_id("inv")
 
         def admit(db: Connection) -> Seat:
-            seat = _seat(db, actor, agent_name, wish)
+            seat = _seat(db, actor, agent_name, wish, self._fleet.quotas)
             db.execute(
                 invocations.insert(),
                 {"id": invocation_id, "subject_id": actor.subject.id, "session_key": seat.session.key},
@@ -65,7 +66,9 @@ class InvocationTurns:
             query = select(sessions.c.id).join(invocations).where(made_by_subject, sessions.c.agent_name == agent_name)
             if (session_id := db.scalar(query)) is None:
                 raise NotFound(f"The invocation {invocation_id} does not exist for this user.")
-            return take_seat(db, actor, registry.get(db, agent_name), "invocations", Wish(session_id))
+            return take_seat(
+                db, actor, registry.get(db, agent_name), "invocations", Wish(session_id), self._fleet.quotas
+            )
 
         seat = await self._database.write(admit)
         async with self._relay(actor, seat, f"/invocations/{invocation_id}{action}", message, {}) as reply:
@@ -75,7 +78,7 @@ class InvocationTurns:
     async def describe(self, actor: Actor, agent_name: str, wish: Wish, message: Message) -> AsyncIterator[Reply]:
         """The agent's own OpenAPI document, which only a running agent has."""
         actor.require_user()
-        seat = await self._database.write(_seat, actor, agent_name, wish)
+        seat = await self._database.write(_seat, actor, agent_name, wish, self._fleet.quotas)
         async with self._relay(actor, seat, "/invocations/docs/openapi.json", message, {}) as reply:
             yield reply
 
@@ -83,10 +86,10 @@ class InvocationTurns:
     async def _relay(
         self, actor: Actor, seat: Seat, path: str, message: Message, ids: dict[str, str]
     ) -> AsyncIterator[Reply]:
-        turn, live = Turn(actor.subject), None
+        turn = Turn(actor.subject)
         query = [(name, value) for name, value in message.query if name != SESSION_PARAMETER]
+        live = await occupy(self._database, self._fleet, seat, turn)
         try:
-            live = await self._fleet.wake(seat.session, seat.version, actor.subject, turn)
             async with relay.exchange(
                 live,
                 message.method,
@@ -102,14 +105,13 @@ class InvocationTurns:
             refusal.headers |= seat.headers
             raise
         finally:
-            if live:
-                live.settle(turn)
+            live.settle(turn)
 
 
-def _seat(db: Connection, actor: Actor, agent_name: str, wish: Wish) -> Seat:
+def _seat(db: Connection, actor: Actor, agent_name: str, wish: Wish, quotas: Quotas) -> Seat:
     agent = registry.get(db, agent_name)
     agent.require_enabled()
-    return take_seat(db, actor, agent, "invocations", wish)
+    return take_seat(db, actor, agent, "invocations", wish, quotas)
 
 
 async def _passed_on(body: AsyncIterable[bytes], is_events: bool) -> AsyncIterator[bytes]:

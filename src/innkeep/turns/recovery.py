@@ -74,6 +74,8 @@ class Recovery:
                 await self.end(stored, "failed", f"The response was not finished within {limit:g} seconds.")
             elif live and not live.knows(stored.id) and now - stored.created_at > CALL_ID_GRACE_SECONDS:
                 await self.end(stored, "failed", "The turn ended, and the agent never finished this response.")
+            elif stored.session_key and not live and not self._database.shared:
+                await self._keep_if_resumable(stored, crashed=False)  # a full disk kept `after_exit` from doing it
         # A turn whose response was deleted with its conversation would otherwise keep its sandbox awake.
         for live in list(self._fleet.live.values()):
             for turn in [turn for turn in live.open_turns.values() if turn.background]:

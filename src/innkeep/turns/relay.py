@@ -6,6 +6,7 @@ from contextlib import asynccontextmanager, suppress
 
 import aiohttp
 
+from innkeep import metrics
 from innkeep.errors import BadGateway
 from innkeep.sessions.live import CALL_ID_HEADER, LiveSession, Turn
 from innkeep.wire import Reply
@@ -47,18 +48,26 @@ async def exchange(
 ) -> AsyncIterator[tuple[Reply, AsyncIterable[bytes]]]:
     """The head of the agent's answer, and its body. Leaving early closes the connection, which cancels the turn."""
     limit = aiohttp.ClientTimeout(total=timeout)
-    async with _failures_named(live, timeout):
-        answer = await live.request(
-            method, path, params=params, data=body, headers=headers, timeout=limit, allow_redirects=False
-        )
 
-    async def chunks() -> AsyncIterator[bytes]:
+    async def chunks(answer: aiohttp.ClientResponse) -> AsyncIterator[bytes]:
         async with _failures_named(live, timeout):
             async for chunk in answer.content.iter_any():
                 yield chunk
 
+    try:
+        async with _failures_named(live, timeout):
+            answer = await live.request(
+                method, path, params=params, data=body, headers=headers, timeout=limit, allow_redirects=False
+            )
+    except BaseException:
+        live.doubted.set()
+        raise
     async with answer:
-        yield Reply(answer.status, _headers_from(answer), b""), chunks()
+        try:
+            yield Reply(answer.status, _headers_from(answer), b""), chunks(answer)
+        finally:
+            if not answer.content.is_eof():
+                live.doubted.set()
 
 
 def _headers_from(answer: aiohttp.ClientResponse) -> dict[str, str]:
@@ -78,8 +87,10 @@ async def _failures_named(live: LiveSession, timeout: float) -> AsyncIterator[No
     try:
         yield
     except TimeoutError:
+        metrics.broken_turns.labels(live.session.agent_name, "turn_timeout").inc()
         raise BadGateway(f"{agent} did not finish within {timeout:g} seconds.", code="turn_timeout") from None
     except (aiohttp.ClientError, OSError):
+        metrics.broken_turns.labels(live.session.agent_name, "agent_failed").inc()
         # Let a dying sandbox go first, so that its log is whole and the next turn gets a new one.
         with suppress(TimeoutError):
             await asyncio.wait_for(live.gone.wait(), 2)

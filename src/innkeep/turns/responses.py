@@ -3,12 +3,13 @@
 import asyncio
 import time
 from collections.abc import AsyncIterator, Mapping
-from contextlib import asynccontextmanager
+from contextlib import asynccontextmanager, suppress
 from functools import partial
 
 from pydantic_core import to_json
 
 from innkeep.agents import registry
+from innkeep.agents.versions import Version
 from innkeep.conversations import conversations, items, responses
 from innkeep.conversations.responses import UNFINISHED, Place
 from innkeep.db import Connection, Database
@@ -17,21 +18,23 @@ from innkeep.identity import Actor
 from innkeep.ids import new_wire_id
 from innkeep.memory.access import Asker
 from innkeep.prompts.runner import Prompt, PromptRunner
-from innkeep.agents.versions import Version
 from innkeep.sessions import records
 from innkeep.sessions.fleet import Fleet
 from innkeep.sessions.live import LiveSession, Turn
+from innkeep.sessions.quotas import Quotas
 from innkeep.sessions.service import Sessions
 from innkeep.settings import Settings
 from innkeep.turns import relay
 from innkeep.turns.requests import ResponseRequest
-from innkeep.turns.seating import Seat, Wish, take_seat
+from innkeep.turns.seating import Seat, Wish, occupy, take_seat
 from innkeep.turns.streams import as_error, to_the_end
 from innkeep.wire import EVENT_STREAM, Json, Reply, read_whole
 
 
 class ResponseTurns:
-    def __init__(self, settings: Settings, database: Database, fleet: Fleet, sessions: Sessions, prompts: PromptRunner) -> None:
+    def __init__(
+        self, settings: Settings, database: Database, fleet: Fleet, sessions: Sessions, prompts: PromptRunner
+    ) -> None:
         self._prompts = prompts
         self._settings, self._database, self._fleet, self._sessions = settings, database, fleet, sessions
 
@@ -50,7 +53,7 @@ class ResponseTurns:
             background=bool(request.background),
         )
         wish = Wish(request.agent_session_id, request.conversation, request.pinned_version, shared)
-        admitted = await self._database.jot(_admit, actor, agent_name, turn, wish)
+        admitted = await self._database.jot(_admit, actor, agent_name, turn, wish, self._fleet.quotas)
         if isinstance(admitted, Seat):
             answer = self._relay(admitted, turn, wish, request, headers)
         else:
@@ -63,9 +66,8 @@ class ResponseTurns:
         self, seat: Seat, turn: Turn, wish: Wish, request: ResponseRequest, headers: Mapping[str, str]
     ) -> AsyncIterator[Reply]:
         assert turn.response_id
-        live, accepted = None, False
+        live, accepted = await occupy(self._database, self._fleet, seat, turn), False
         try:
-            live = await self._fleet.wake(seat.session, seat.version, turn.subject, turn)
             if turn.background:
                 await self._database.write(_reserve, seat, turn)
             async with relay.exchange(
@@ -78,12 +80,12 @@ class ResponseTurns:
             ) as (head, body):
                 accepted = head.status == 200
                 if accepted and head.headers.get("content-type", "").startswith(EVENT_STREAM):
-                    stream = to_the_end(body, partial(self._conclude, seat, turn), partial(_vouch, live, turn))
+                    stream = to_the_end(body, partial(self._conclude, seat, turn), partial(live.vouch, turn))
                     yield Reply(head.status, {**head.headers, **seat.headers}, stream)
                     return
                 answer = await read_whole(body)
             if accepted and not turn.background:
-                await _vouch(live, turn)
+                await live.vouch(turn)
             if head.status == 400 and await self._undo_seat(seat, wish):
                 yield Reply(head.status, head.headers, answer)
             else:
@@ -94,14 +96,20 @@ class ResponseTurns:
             refusal.headers |= seat.headers
             raise
         finally:
-            if live:
-                await asyncio.shield(self._leave(live, turn, accepted))
+            # A background turn that the agent has taken stays open until the agent stores its end.
+            if not turn.background:
+                live.settle(turn)
+            elif not accepted:
+                await asyncio.shield(self._withdraw(live, turn))
 
-    async def _leave(self, live: LiveSession, turn: Turn, accepted: bool) -> None:
-        """A background turn that the agent has taken stays open until the agent stores its end."""
+    async def _withdraw(self, live: LiveSession, turn: Turn) -> None:
         assert turn.response_id
-        if not turn.background or (not accepted and await self._database.write(responses.withdraw, turn.response_id)):
-            live.settle(turn)
+        withdrawn = True
+        try:
+            withdrawn = await self._database.write(responses.withdraw, turn.response_id)
+        finally:
+            if withdrawn:
+                live.settle(turn)
 
     async def _conclude(self, seat: Seat, turn: Turn, failure: Refusal) -> Json | None:
         """The response of a turn that broke off. Recovery decides a background turn's fate; others fail here."""
@@ -111,7 +119,9 @@ class ResponseTurns:
             if stored and stored["status"] in UNFINISHED:
                 return None
         else:
-            stored = await self._database.write(responses.settle, turn.response_id, "failed", as_error(failure))
+            stored = None
+            with suppress(Refusal):  # the client is told all the same, and the sweep ends what is stored
+                stored = await self._database.write(responses.settle, turn.response_id, "failed", as_error(failure))
         return stored or {**_outline(seat, turn), "status": "failed", "error": as_error(failure)}
 
     async def _undo_seat(self, seat: Seat, wish: Wish) -> bool:
@@ -121,15 +131,7 @@ class ResponseTurns:
         return undone
 
 
-async def _vouch(live: LiveSession, turn: Turn) -> None:
-    """What must hold before a client is told that its turn is over."""
-    if turn.flushed:
-        await turn.flushed
-    if interruption := live.interruption_of(turn):
-        raise interruption
-
-
-def _admit(db: Connection, actor: Actor, agent_name: str, turn: Turn, wish: Wish) -> Seat | Version:
+def _admit(db: Connection, actor: Actor, agent_name: str, turn: Turn, wish: Wish, quotas: Quotas) -> Seat | Version:
     """A seat in a session or, for a prompt agent, which needs none, the version that answers."""
     agent = registry.get(db, agent_name)
     agent.require_enabled()
@@ -139,7 +141,7 @@ def _admit(db: Connection, actor: Actor, agent_name: str, turn: Turn, wish: Wish
     if agent.kind == "prompt" and wish.session_id is None:
         admitted: Seat | Version = registry.choose_version(db, agent, wish.version)
     else:
-        admitted = take_seat(db, actor, agent, "responses", wish)
+        admitted = take_seat(db, actor, agent, "responses", wish, quotas)
     if turn.previous_response_id:
         responses.owned(db, actor.subject, turn.previous_response_id)
     return admitted

@@ -1,5 +1,6 @@
 """Chooses the session for a turn. It runs in one transaction, so a claim is atomic and a refusal changes nothing."""
 
+from contextlib import suppress
 from dataclasses import dataclass
 
 from innkeep.agents import versions
@@ -7,11 +8,14 @@ from innkeep.agents.registry import Agent
 from innkeep.agents.versions import Version
 from innkeep.conversations import conversations
 from innkeep.conversations.conversations import Binding
-from innkeep.db import Connection
-from innkeep.errors import Invalid
+from innkeep.db import Connection, Database
+from innkeep.errors import Invalid, OutOfSpace, Refusal, Temporary
 from innkeep.identity import Actor
 from innkeep.sessions import access, records
 from innkeep.sessions.access import Use
+from innkeep.sessions.fleet import Fleet
+from innkeep.sessions.live import LiveSession, Turn
+from innkeep.sessions.quotas import Quotas
 from innkeep.sessions.records import Session
 
 
@@ -39,7 +43,7 @@ class Seat:
         return headers | ({"x-innkeep-session-replaces": self.replaces} if self.replaces else {})
 
 
-def take_seat(db: Connection, actor: Actor, agent: Agent, protocol: str, wish: Wish) -> Seat:
+def take_seat(db: Connection, actor: Actor, agent: Agent, protocol: str, wish: Wish, quotas: Quotas) -> Seat:
     """The named session, else the conversation's, else a new one."""
     bound = conversations.binding(db, wish.conversation_id, agent.name) if wish.conversation_id else None
     if wish.session_id is not None:
@@ -53,6 +57,7 @@ def take_seat(db: Connection, actor: Actor, agent: Agent, protocol: str, wish: W
         # Nobody else could know the id of a session allocated on demand, so it is always private.
         shared = wish.shared if wish.session_id else False
         session = access.create(db, actor, agent, chosen_id=wish.session_id, pinned=wish.version, shared=shared)
+        quotas.check_count(db, session)
 
     version = versions.by_id(db, session.version_id)
     assert version, "a version cannot be deleted before its sessions"
@@ -65,3 +70,30 @@ def take_seat(db: Connection, actor: Actor, agent: Agent, protocol: str, wish: W
     if wish.conversation_id and unbound:
         conversations.bind(db, wish.conversation_id, agent.name, Binding(session.id, session.key))
     return Seat(session, version, is_new=existing is None, replaces=bound.session_id if bound and unbound else None)
+
+
+async def occupy(database: Database, fleet: Fleet, seat: Seat, turn: Turn) -> LiveSession:
+    """The seat's ready sandbox, with `turn` open in it. A turn refused for lack of room leaves no new session."""
+    try:
+        return await fleet.wake(seat.session, seat.version, turn.subject, turn)
+    except Refusal as refusal:
+        given_back = False
+        if seat.is_new and isinstance(refusal, Temporary | OutOfSpace):
+            with suppress(Refusal):
+                given_back = await database.write(_give_back, seat, turn.conversation_id)
+        if not given_back:
+            refusal.headers |= seat.headers
+        raise
+
+
+def _give_back(db: Connection, seat: Seat, conversation_id: str | None) -> bool:
+    """Unless another request has used the session meanwhile."""
+    session = records.by_key(db, seat.session.key)
+    if session is None or session.used_at != seat.session.used_at:
+        return False
+    if conversation_id:
+        conversations.bind(
+            db, conversation_id, session.agent_name, Binding(seat.replaces, None) if seat.replaces else None
+        )
+    records.discard_one(db, session.key)
+    return True

@@ -1,5 +1,6 @@
 """The agent's side of response storage. Every id that it names is checked against the turn's subject."""
 
+from collections.abc import Callable
 from typing import Any
 
 from pydantic import BaseModel, ConfigDict, field_validator
@@ -7,7 +8,7 @@ from pydantic import BaseModel, ConfigDict, field_validator
 from innkeep.conversations import conversations, history, responses
 from innkeep.conversations.responses import UNFINISHED, Place
 from innkeep.db import Connection, Database
-from innkeep.errors import Invalid
+from innkeep.errors import Invalid, OutOfSpace
 from innkeep.identity import Subject
 from innkeep.sessions.live import LiveSession, Turn
 from innkeep.turns.streams import as_error
@@ -52,8 +53,7 @@ class ResponseStorage:
     async def create(self, live: LiveSession, subject: Subject, new: NewResponse) -> None:
         turn = _turn(live, subject, new.response)
         new.response = _unless_cut_short(live, turn, new.response)
-        await self._database.jot(_create, live, subject, turn, new)
-        await self._secure(live, turn, new.response)
+        await self._store(lambda db: _create(db, live, subject, turn, new), live, turn, new.response)
 
     async def update(self, live: LiveSession, subject: Subject, response_id: str, snapshot: Snapshot) -> None:
         turn = _turn(live, subject, snapshot)
@@ -67,18 +67,25 @@ class ResponseStorage:
                 conversations.owned(db, subject, snapshot.conversation_id or "")
             responses.update(db, stored, snapshot.to_wire())
 
-        await self._database.jot(update)
-        await self._secure(live, turn, snapshot)
+        await self._store(update, live, turn, snapshot)
 
-    async def _secure(self, live: LiveSession, turn: Turn | None, snapshot: Snapshot) -> None:
-        """A foreground turn goes to disk once, at its end, while the agent is still putting its answer together."""
-        if turn is None or turn.background:
-            await self._database.flush()
-        if turn and snapshot.status not in UNFINISHED:
-            if turn.background:
-                live.settle(turn)
-            else:
-                turn.flushed = self._database.flush()
+    async def _store(
+        self, change: Callable[[Connection], None], live: LiveSession, turn: Turn | None, snapshot: Snapshot
+    ) -> None:
+        is_over = snapshot.status not in UNFINISHED
+        try:
+            await self._database.jot(change)
+        except OutOfSpace:
+            if turn and turn.background and is_over:
+                live.settle(turn)  # the agent will not come back to it, so it is left to the sweep
+            raise
+        if turn and not turn.background:
+            # It goes to disk once, at its end, while the agent is still putting its answer together.
+            turn.flushed = self._database.flush() if is_over else None
+            return
+        await self._database.flush()
+        if turn and is_over:
+            live.settle(turn)
 
 
 def _turn(live: LiveSession, subject: Subject, snapshot: Snapshot) -> Turn | None:

@@ -47,8 +47,7 @@ async def delete_file(call: Call, agent: str, session_id: str, path: str, recurs
 async def upload_file(call: Call, agent: str, session_id: str, path: str) -> Response:
     """The body is the file. It appears whole or not at all."""
     call.body_limit = call.services.settings.upload_mb * MEBIBYTE
-    async with call.services.sessions.files(call.actor, agent, session_id, Use.WRITE) as files:
-        written = await files.write(path, call.stream())
+    written = await call.services.sessions.upload(call.actor, agent, session_id, path, call.stream())
     return JsonResponse({"path": path, "bytes_written": written}, 201)
 
 

@@ -37,13 +37,8 @@ async def create_session(call: Call, agent: str, new: NewSession | None = None) 
     pinned = new.version_indicator.agent_version if new.version_indicator else None
     if pinned == registry.LATEST:
         raise Invalid("A session is tied to one version. Name its number, or leave `version_indicator` out.")
-    session = await call.database.write(
-        access.create_ahead,
-        call.actor,
-        agent,
-        chosen_id=new.agent_session_id,
-        pinned=pinned,
-        shared=call.asks_for_sharing,
+    session = await call.services.sessions.create(
+        call.actor, agent, chosen_id=new.agent_session_id, pinned=pinned, shared=call.asks_for_sharing
     )
     return JsonResponse(session.to_wire(call.services.sessions.retention_seconds), 201)
 

@@ -1,4 +1,4 @@
-from sqlalchemy import Boolean, Column, ForeignKey, Index, Table, Text, UniqueConstraint
+from sqlalchemy import BigInteger, Boolean, Column, ForeignKey, Index, Table, Text, UniqueConstraint
 
 from innkeep.db.tables.columns import Time, belongs_to, metadata, optional, required, seq
 
@@ -19,8 +19,10 @@ sessions = Table(
     required("created_at", Time),
     required("used_at", Time, index=True),
     optional("stopped_at", Time, index=True),
+    required("disk_bytes", BigInteger, server_default="0"),  # as last counted
     UniqueConstraint("agent_name", "id"),
     Index(None, "agent_name", "seq"),
+    Index(None, "owner_id", "disk_bytes"),
     Index(None, "owner_id", "agent_name", "seq"),
 )
 

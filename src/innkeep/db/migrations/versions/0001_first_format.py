@@ -187,6 +187,7 @@ def upgrade() -> None:
         sa.Column("created_at", sa.Double(), nullable=False),
         sa.Column("used_at", sa.Double(), nullable=False),
         sa.Column("stopped_at", sa.Double(), nullable=True),
+        sa.Column("disk_bytes", sa.BigInteger(), server_default="0", nullable=False),
         sa.ForeignKeyConstraint(["owner_id"], ["subjects.id"], name=op.f("fk_sessions_owner_id")),
         sa.ForeignKeyConstraint(["version_id"], ["versions.id"], name=op.f("fk_sessions_version_id")),
         sa.PrimaryKeyConstraint("seq", name=op.f("pk_sessions")),
@@ -197,6 +198,7 @@ def upgrade() -> None:
     op.create_index(
         op.f("ix_sessions_owner_id_agent_name_seq"), "sessions", ["owner_id", "agent_name", "seq"], unique=False
     )
+    op.create_index(op.f("ix_sessions_owner_id_disk_bytes"), "sessions", ["owner_id", "disk_bytes"], unique=False)
     op.create_index(op.f("ix_sessions_stopped_at"), "sessions", ["stopped_at"], unique=False)
     op.create_index(op.f("ix_sessions_used_at"), "sessions", ["used_at"], unique=False)
     op.create_index(op.f("ix_sessions_version_id"), "sessions", ["version_id"], unique=False)

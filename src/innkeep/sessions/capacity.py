@@ -1,0 +1,135 @@
+"""How many sandboxes may run, and which one gives way when the machine is full."""
+
+import asyncio
+import os
+import random
+import resource
+import time
+from collections import Counter
+from collections.abc import Awaitable, Callable
+from contextlib import suppress
+from pathlib import Path
+
+from innkeep import metrics
+from innkeep.errors import Busy
+from innkeep.sessions.live import LiveSession
+from innkeep.settings import MEBIBYTE, Settings
+
+# A forked session takes about half of this, and a cold one of a large agent somewhat more.
+MEMORY_PER_SANDBOX = 96 * MEBIBYTE
+DESCRIPTORS_PER_SANDBOX = 24
+LEAST_FREE_MEMORY = 0.05
+MOST_WAITING = 2000
+EVICTION_GRACE_SECONDS = 5
+# After this long a start is probably not using the CPU, and must not keep others from starting.
+START_SLOT_SECONDS = 3
+_CONTAINER_LIMITS = ("/sys/fs/cgroup/memory.max", "/sys/fs/cgroup/memory/memory.limit_in_bytes")
+
+
+def most_sandboxes(settings: Settings) -> int:
+    if settings.max_sandboxes:
+        return settings.max_sandboxes
+    memory = _memory()["MemTotal"]
+    for file in _CONTAINER_LIMITS:
+        with suppress(OSError, ValueError):
+            memory = min(memory, int(Path(file).read_text()))
+    _, descriptors = resource.getrlimit(resource.RLIMIT_NOFILE)
+    return max(2, min(memory // MEMORY_PER_SANDBOX, descriptors // DESCRIPTORS_PER_SANDBOX))
+
+
+class Capacity:
+    """Counts a sandbox from `add` to `remove`. `has_work` tells whether one with no turn is busy all the same."""
+
+    def __init__(self, settings: Settings, has_work: Callable[[LiveSession], Awaitable[bool]]) -> None:
+        self.limit = most_sandboxes(settings)
+        self.share = settings.subject_sandboxes or max(1, self.limit // 2)
+        self._has_work = has_work
+        self._owned: Counter[str] = Counter()
+        self._count = self._waiting = 0
+        self._idle: dict[LiveSession, None] = {}
+        """Least recently used first. One that has become busy again is dropped when it comes up."""
+        self._changed = asyncio.Event()
+        self._start_slots = asyncio.Semaphore(settings.concurrent_starts or 2 * len(os.sched_getaffinity(0)))
+        metrics.most_sandboxes.set(self.limit)
+        metrics.live_sandboxes.set_function(lambda: self._count)
+        metrics.waiting_turns.set_function(lambda: self._waiting)
+
+    def has_room(self, owner_id: str) -> bool:
+        if self._count >= self.limit or self._owned[owner_id] >= self.share:
+            return False
+        memory = _memory()
+        return not self._count or memory["MemAvailable"] > LEAST_FREE_MEMORY * memory["MemTotal"]
+
+    async def make_room(self, owner_id: str, deadline: float | None) -> None:
+        """Stop an idle sandbox, or wait for any change; then the caller looks again. Refuses past `deadline`."""
+        at_share = self._owned[owner_id] >= self.share
+        if victim := self._least_recently_used(owner_id if at_share else None):
+            del self._idle[victim]
+            if not await self._has_work(victim) and not victim.open_turns and victim not in self._idle:
+                metrics.evictions.inc()
+                victim.log("status", "This idle sandbox is being stopped to make room; its files are kept.")
+                victim.ask_to_stop(EVICTION_GRACE_SECONDS)
+                await victim.gone.wait()
+            return
+        if self._waiting >= MOST_WAITING:
+            raise self._refusal(at_share)
+        self._waiting += 1
+        try:
+            async with asyncio.timeout(deadline and deadline - time.monotonic()):
+                await self._changed.wait()
+        except TimeoutError:
+            raise self._refusal(at_share) from None
+        finally:
+            self._waiting -= 1
+
+    def add(self, live: LiveSession) -> None:
+        self._count += 1
+        self._owned[live.session.owner_id] += 1
+        live.on_idle = self.rest
+        self.announce()  # other turns may be waiting for this very session
+
+    def rest(self, live: LiveSession) -> None:
+        self._idle.pop(live, None)
+        if not live.stopping.is_set():
+            self._idle[live] = None
+            self.announce()
+
+    def remove(self, live: LiveSession) -> None:
+        self._count -= 1
+        self._owned -= Counter([live.session.owner_id])
+        self._idle.pop(live, None)
+        self.announce()
+
+    def announce(self) -> None:
+        """Have every waiting turn look again, in order of arrival."""
+        self._changed.set()
+        self._changed.clear()
+
+    async def wait_to_start(self, live: LiveSession) -> None:
+        """Starts that run all at once all finish late, and starve the turns of running sessions."""
+        await self._start_slots.acquire()
+        slot = asyncio.create_task(live.started.wait())
+        slot.add_done_callback(lambda _: self._start_slots.release())
+        asyncio.get_running_loop().call_later(START_SLOT_SECONDS, slot.cancel)
+
+    def _least_recently_used(self, owner_id: str | None) -> LiveSession | None:
+        for live in list(self._idle):
+            if live.open_turns or live.stopping.is_set():
+                del self._idle[live]
+            elif owner_id in (None, live.session.owner_id):
+                return live
+        return None
+
+    def _refusal(self, at_share: bool) -> Busy:
+        metrics.quota_refusals.labels("subject_sandboxes" if at_share else "max_sandboxes").inc()
+        if at_share:
+            cause = f"This user has {self.share} busy sessions, the most allowed (--subject-sandboxes)."
+        else:
+            cause = f"All {self._count} sandboxes that this server has room for are busy (--max-sandboxes)."
+        # Refused together, clients should not all come back together.
+        return Busy(f"{cause} Try again shortly.", code="session_quota_exceeded", retry_after=random.randint(1, 5))
+
+
+def _memory() -> dict[str, int]:
+    lines = Path("/proc/meminfo").read_text().splitlines()[:3]
+    return {name.rstrip(":"): int(kibibytes) * 1024 for name, kibibytes, _ in map(str.split, lines)}

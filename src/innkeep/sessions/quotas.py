@@ -1,0 +1,160 @@
+"""What one session and one subject may store.
+
+Counting files is slow, so a session's row keeps a tally. It is renewed after the agent has run, and before a refusal.
+"""
+
+import shutil
+import time
+from collections import Counter
+from collections.abc import AsyncIterable, AsyncIterator, Mapping
+from contextlib import asynccontextmanager, suppress
+
+from sqlalchemy import bindparam, func, select
+
+from innkeep import metrics
+from innkeep.db import Connection, Database
+from innkeep.db.tables.sessions import sessions
+from innkeep.errors import Busy, OutOfSpace, Refusal
+from innkeep.sandbox.interface import Backend, SandboxError
+from innkeep.sessions import records
+from innkeep.sessions.live import LiveSession
+from innkeep.sessions.records import Session
+from innkeep.settings import MEBIBYTE, Settings
+
+DEFAULT_SUBJECT_BYTES = 20 << 30
+BLOCK_BYTES = 4096
+
+_OWNED = sessions.c.owner_id == bindparam("owner_id")
+_COUNT = select(func.count()).where(_OWNED)
+_SUBJECT_BYTES = select(func.sum(sessions.c.disk_bytes)).where(_OWNED, sessions.c.disk_bytes > 0)
+_SESSION_BYTES = select(sessions.c.disk_bytes).where(sessions.c.key == bindparam("key"))
+
+
+class Quotas:
+    def __init__(
+        self, settings: Settings, database: Database, backend: Backend, live: Mapping[str, LiveSession]
+    ) -> None:
+        self._settings, self._database, self._backend, self._live = settings, database, backend, live
+        self._session_bytes = settings.session_disk_mb * MEBIBYTE
+        half_the_disk = shutil.disk_usage(settings.data).total // 2
+        self._subject_bytes = (settings.subject_disk_mb or 0) * MEBIBYTE or min(DEFAULT_SUBJECT_BYTES, half_the_disk)
+        self._arriving: Counter[str] = Counter()
+        """Bytes of uploads under way, by session key and by owner."""
+        self._stale: dict[str, Session] = {}
+        self._changes = 0
+
+    def check_count(self, db: Connection, session: Session) -> None:
+        """`session` is new, and already stored."""
+        if (db.scalar(_COUNT, {"owner_id": session.owner_id}) or 0) > (most := self._settings.subject_sessions):
+            raise _counted(
+                "subject_sessions",
+                Busy(
+                    f"This user has {most} sessions, the most allowed (--subject-sessions). Delete some, or use one.",
+                    code="session_quota_exceeded",
+                    retry_after=3600,
+                ),
+            )
+
+    async def check_disk(self, session: Session) -> None:
+        """Before a start, or each new sandbox could add its own share."""
+        if await self._is_over(session):
+            await self._recount_stale(session.owner_id)
+            if await self._is_over(session):
+                raise _counted("disk", self._subject_is_full())
+
+    @asynccontextmanager
+    async def upload(self, session: Session, chunks: AsyncIterable[bytes]) -> AsyncIterator[AsyncIterator[bytes]]:
+        """`chunks`, refused once they pass a cap. A file that they replace counts until it is gone."""
+        if (live := self._live.get(session.key)) and _may_have_written(live):
+            await self.recount(session)
+        arrived = 0
+
+        async def metered() -> AsyncIterator[bytes]:
+            nonlocal arrived
+            tallies, read_at = (0, 0), None
+            async for chunk in chunks:
+                arrived += len(chunk)
+                self._arriving.update({session.key: len(chunk), session.owner_id: len(chunk)})
+                if read_at != self._changes:
+                    read_at, tallies = self._changes, await self._database.glance(_tallies, session)
+                if self._refusal(session, *tallies):
+                    self.mark_stale(session)
+                    await self._recount_stale(session.owner_id)
+                    if refusal := self._refusal(session, *await self._database.glance(_tallies, session)):
+                        raise _counted("disk", refusal)
+                yield chunk
+
+        try:
+            yield metered()
+            self.mark_stale(session)
+            with suppress(OutOfSpace):  # the file is stored, and the next count finds it
+                await self._database.jot(_add, session.key, arrived + BLOCK_BYTES)
+            self._changes += 1
+        finally:
+            self._arriving -= Counter({session.key: arrived, session.owner_id: arrived})
+
+    def mark_stale(self, session: Session) -> None:
+        """Its tally may be too high: a file has been replaced or deleted."""
+        self._stale[session.key] = session
+
+    async def recount(self, session: Session) -> None:
+        self._stale.pop(session.key, None)
+        if live := self._live.get(session.key):
+            live.disk_counted_at = time.monotonic()
+        # The agent may be moving what is being counted; the tally then stands until the next count.
+        with suppress(Refusal, SandboxError):
+            used = await self._backend.volume(session.key).used_bytes()
+            await self._database.jot(records.update, session.key, disk_bytes=used)
+            self._changes += 1
+
+    async def sweep(self) -> None:
+        """Stop the sandboxes of a subject whose sessions together have outgrown its share."""
+        for live in self._live.values():
+            self.mark_stale(live.session)
+        await self._recount_stale(None)
+        for live in list(self._live.values()):
+            if await self._is_over(live.session):
+                live.log("status", self._subject_is_full().message)
+                live.ask_to_stop(0)
+
+    async def _recount_stale(self, owner_id: str | None) -> None:
+        for session in [session for session in self._stale.values() if owner_id in (None, session.owner_id)]:
+            await self.recount(session)
+
+    async def _is_over(self, session: Session) -> bool:
+        _, of_subject = await self._database.glance(_tallies, session)
+        return of_subject > self._subject_bytes
+
+    def _refusal(self, session: Session, of_session: int, of_subject: int) -> OutOfSpace | None:
+        if of_session + self._arriving[session.key] > self._session_bytes:
+            return OutOfSpace(
+                f"The session's files would pass its limit of {self._settings.session_disk_mb} MiB "
+                "(--session-disk-mb). Delete some of them first.",
+                code="disk_quota_exceeded",
+            )
+        return self._subject_is_full() if of_subject + self._arriving[session.owner_id] > self._subject_bytes else None
+
+    def _subject_is_full(self) -> OutOfSpace:
+        return OutOfSpace(
+            f"This user's sessions are at their limit of {self._subject_bytes // MEBIBYTE} MiB in all "
+            "(--subject-disk-mb). Delete files or sessions first.",
+            code="disk_quota_exceeded",
+        )
+
+
+def _may_have_written(live: LiveSession) -> bool:
+    return bool(live.open_turns) or live.active_at > live.disk_counted_at
+
+
+def _tallies(db: Connection, session: Session) -> tuple[int, int]:
+    of_subject = db.scalar(_SUBJECT_BYTES, {"owner_id": session.owner_id})
+    return db.scalar(_SESSION_BYTES, {"key": session.key}) or 0, int(of_subject or 0)
+
+
+def _add(db: Connection, key: str, size: int) -> None:
+    db.execute(sessions.update().where(sessions.c.key == key).values(disk_bytes=sessions.c.disk_bytes + size))
+
+
+def _counted(limit: str, refusal: Refusal) -> Refusal:
+    metrics.quota_refusals.labels(limit).inc()
+    return refusal
