@@ -1,5 +1,6 @@
 """The vocabulary that requests and answers share: JSON, checked fields, event frames and replies."""
 
+from codecs import BOM_UTF8
 from collections.abc import AsyncIterable, AsyncIterator, Iterable, Mapping
 from dataclasses import dataclass
 from typing import Annotated, Any, TypeVar
@@ -25,10 +26,11 @@ Metadata = Annotated[
 
 
 def parse_json(data: bytes | str, what: str = "The request body") -> Any:
+    encoded = data.encode() if isinstance(data, str) else data
     try:
-        return from_json(data)
+        return from_json(encoded.removeprefix(BOM_UTF8), allow_inf_nan=False)
     except ValueError as error:
-        raise Invalid(f"{what} is not valid JSON: {error}.", code="invalid_json") from None
+        raise Invalid(f"{what} is not valid JSON in UTF-8: {error}.", code="invalid_json") from None
 
 
 def validated(model: type[Model], value: Any) -> Model:

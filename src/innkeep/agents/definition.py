@@ -14,7 +14,7 @@ SERVED_PROTOCOLS = ("responses", "invocations")
 DEFAULT_IDLE_SECONDS = 900
 
 _AGENT_NAME = re.compile(r"[A-Za-z0-9]([A-Za-z0-9-]{0,61}[A-Za-z0-9])?")
-_MEMORY = re.compile(r"(\d+(?:\.\d+)?) ?([MG])(i?)B?", re.IGNORECASE)
+_MEMORY = re.compile(r"(\d{1,20}(?:\.\d+)?) ?([MG])(i?)B?", re.IGNORECASE)
 _VARIABLE = re.compile(r"[A-Za-z_][A-Za-z0-9_]*")
 _RESERVED_PREFIXES = ("FOUNDRY_", "AGENT_", "IDENTITY_")
 _RESERVED_VARIABLES = ("HOME", "PORT", "AGENTSERVER_STATE_ROOT", "AGENTSERVER_TASKS_BACKEND")

@@ -6,13 +6,13 @@ from collections.abc import Mapping
 
 from pydantic import BaseModel, field_validator
 from pydantic_core import to_json
-from sqlalchemy import ColumnElement, bindparam, select
+from sqlalchemy import ColumnElement, bindparam, exists, func, select
 
 from innkeep.db import Connection
 from innkeep.db.paging import Page, Paging, read_page
 from innkeep.db.rows import Row
 from innkeep.db.tables.state import state_items
-from innkeep.errors import Conflict, NotFound, PreconditionFailed
+from innkeep.errors import Conflict, Invalid, NotFound, PreconditionFailed
 from innkeep.ids import new_id
 from innkeep.settings import MEBIBYTE
 from innkeep.state import stores
@@ -79,7 +79,10 @@ def delete(db: Connection, address: Address, key: str, if_match: str | None) -> 
 def keys(db: Connection, address: Address, tags: Mapping[str, str], paging: Paging) -> Page[Json]:
     store = stores.get(db, address)
     alive = state_items.c.expires_at.is_(None) | (state_items.c.expires_at > time.time())
-    query = select(*_ALL_BUT_VALUE).where(state_items.c.store_id == store.id, alive, *map(_has_tag, tags.items()))
+    if len(tags) > stores.MAX_TAGS:
+        raise Invalid(f"An item has {stores.MAX_TAGS} tags at most, so filter by no more.", param="tags")
+    tagged = (_has_tag(db, name, value) for name, value in tags.items())
+    query = select(*_ALL_BUT_VALUE).where(state_items.c.store_id == store.id, alive, *tagged)
     return read_page(db, query, paging, cursor=state_items.c.id, listing=store.id, build=_describe)
 
 
@@ -87,10 +90,11 @@ def delete_expired(db: Connection) -> int:
     return db.execute(state_items.delete().where(state_items.c.expires_at <= time.time())).rowcount
 
 
-def _has_tag(tag: tuple[str, str]) -> ColumnElement[bool]:
-    name, value = tag
-    matches: ColumnElement[bool] = state_items.c.tags[name].as_string() == value
-    return matches
+def _has_tag(db: Connection, name: str, value: str) -> ColumnElement[bool]:
+    # Not by a JSON path, in which SQLite cannot spell a name that holds a quote or a backslash.
+    entries = func.json_each_text if db.dialect.name == "postgresql" else func.json_each
+    tag = entries(state_items.c.tags).table_valued("key", "value")
+    return exists().select_from(tag).where(tag.c.key == name, tag.c.value == value)
 
 
 def _current(db: Connection, store: Store, key: str) -> Row | None:

@@ -4,7 +4,7 @@ import time
 from dataclasses import dataclass
 from typing import Annotated, Any
 
-from pydantic import BaseModel, Field, StringConstraints
+from pydantic import BaseModel, Field, StringConstraints, field_validator
 from sqlalchemy import bindparam, select
 
 from innkeep.db import Connection
@@ -17,6 +17,7 @@ from innkeep.settings import DAY
 from innkeep.wire import Json, Text
 
 NEVER_EXPIRES = -1
+MAX_TAGS = 16
 
 Name = Annotated[Text, StringConstraints(min_length=1, max_length=128)]
 Tags = Annotated[
@@ -24,7 +25,7 @@ Tags = Annotated[
         Annotated[Text, StringConstraints(min_length=1, max_length=64)],
         Annotated[Text, StringConstraints(max_length=256)],
     ],
-    Field(max_length=16),
+    Field(max_length=MAX_TAGS),
 ]
 
 _NAMED = select(state_stores).filter_by(agent_id=bindparam("agent_id"), name=bindparam("name"))
@@ -41,6 +42,13 @@ class NewStore(StoreChanges):
     name: Name
     user_isolation: bool = False
     item_ttl_seconds: int = Field(30 * DAY, ge=NEVER_EXPIRES, le=100 * 365 * DAY)
+
+    @field_validator("item_ttl_seconds")
+    @classmethod
+    def _is_a_lifetime(cls, seconds: int) -> int:
+        if seconds == 0:
+            raise ValueError("items would expire at once; give a number of seconds, or -1 for never")
+        return seconds
 
 
 @dataclass(frozen=True)

@@ -1,6 +1,7 @@
 from tests.hosting.route_rules import ADMIN, OWN, SECRET, Rule
 from tests.support import until
 
+JOURNALS = ["memory_refusals"]
 STORE = "/memory_stores/{name}"
 ITEM = STORE + "/items/{memory_id}"
 NAME = {"name": "facts"}
