@@ -9,7 +9,7 @@ from innkeep import metrics
 from innkeep.agents.artifacts import Artifacts
 from innkeep.agents.build import Builder
 from innkeep.agents.deployer import Deployer
-from innkeep.conversations import conversations, responses
+from innkeep.conversations import calls, conversations, responses
 from innkeep.db import Connection, Database
 from innkeep.identity.authenticator import Authenticator
 from innkeep.memory.service import Memories
@@ -27,11 +27,13 @@ from innkeep.sessions.templates import IdleTemplates
 from innkeep.settings import DAY, MEBIBYTE, Settings
 from innkeep.state import items as state_items
 from innkeep.tasks import Tasks
+from innkeep.turns.calls import AgentCalls
 from innkeep.turns.follow_ups import FollowUps
 from innkeep.turns.invocations import InvocationTurns
 from innkeep.turns.recovery import Recovery
 from innkeep.turns.responses import ResponseTurns
 from innkeep.turns.storage import ResponseStorage
+from innkeep.workflows import workflows
 
 
 class Services:
@@ -61,6 +63,7 @@ class Services:
         self.responses = ResponseTurns(settings, database, self.fleet, self.sessions, self.prompts)
         self.follow_ups = FollowUps(settings, database, self.fleet, self.recovery)
         self.invocations = InvocationTurns(settings, database, self.fleet)
+        self.calls = AgentCalls(settings, database, self.responses, self.invocations)
         self.storage = ResponseStorage(database)
 
     async def start(self) -> None:
@@ -106,6 +109,8 @@ class Services:
 
 def _delete_expired(db: Connection, history_days: float | None) -> None:
     state_items.delete_expired(db)
+    workflows.delete_expired(db)
+    calls.delete_expired(db)
     if history_days:
         cutoff = time.time() - history_days * DAY
         conversations.delete_unused(db, cutoff)

@@ -89,6 +89,14 @@ class Settings:
     """Stored sessions of one user."""
     subject_disk_mb: int | None = None
     """Mebibytes of files in all of one user's sessions. Unset: 20 GiB, or half of a smaller disk."""
+    call_timeout: float = 600
+    """Seconds that an agent may take to answer another agent's call."""
+    call_depth: int = 5
+    """Calls in a row, where each callee calls the next agent."""
+    call_fan_out: int = 16
+    """Calls that one turn may have running at once."""
+    calls_per_turn: int = 500
+    """Calls that one turn of a client may lead to, at all depths together."""
     session_processes: int = 256
     """Processes and threads in one sandbox."""
     session_disk_mb: int = 2048

@@ -39,7 +39,9 @@ class World:
         self.inn, self._database, self._areas = inn, database, areas()
         self._sessions = {}
         self.first = inn.user("ana")
-        agent = inn.deploy(SAMPLE_AGENTS / "probe", environment_variables={"PASSWORD": SECRET})
+        agent = inn.deploy(
+            SAMPLE_AGENTS / "probe", metadata={"calls": "callee"}, environment_variables={"PASSWORD": SECRET}
+        )
         self.ids = {"agent": agent, "version": "1"}
         hello = said(self.first.say(agent, "pass"))
         self.ids["session_id"] = self._sessions[self.first] = hello["session"]

@@ -7,9 +7,20 @@ from typing import Any
 from fastapi import APIRouter, FastAPI, Response
 from fastapi_offline import FastAPIOffline
 
-from innkeep.api import inference, memory, refusals
+from innkeep.api import inference, memory, refusals, workflows
+from innkeep.api.platform import calls as platform_calls
 from innkeep.api.platform import state, storage, token
-from innkeep.api.public import agents, conversations, files, invocations, operations, responses, sessions, versions
+from innkeep.api.public import (
+    agents,
+    calls,
+    conversations,
+    files,
+    invocations,
+    operations,
+    responses,
+    sessions,
+    versions,
+)
 from innkeep.api.routing import JsonResponse
 from innkeep.services import Services
 from innkeep.settings import PROJECT_PATH
@@ -32,6 +43,7 @@ def public_app(services: Services) -> FastAPI:
         _include(app, [responses.router, conversations.router], base, include_in_schema=documented)
     _include(app, [invocations.router, sessions.router, files.router, versions.router, agents.router, inference.router])
     _include(app, [memory.router, memory.stores_router])
+    _include(app, [calls.router, workflows.router, workflows.callers_router])
     _include(app, [operations.router])
     app.include_router(operations.root_router)
     _declare_bearer_scheme(app)
@@ -40,7 +52,10 @@ def public_app(services: Services) -> FastAPI:
 
 def platform_app(services: Services) -> FastAPI:
     app = FastAPI(openapi_url=None, **_OPTIONS)
-    _include(app, [storage.router, state.router, inference.responses_router, inference.router])
+    _include(app, [storage.router, state.router])
+    for base in OPENAI_BASES:
+        _include(app, [platform_calls.responses_router], base)
+    _include(app, [inference.router, platform_calls.router, workflows.router])
     _include(app, [memory.router], dependencies=memory.ADVISING)
     app.include_router(token.router)
     return _finished(app, services)

@@ -5,13 +5,11 @@ from fastapi import Response
 from innkeep.api.memory import asker_of
 from innkeep.api.relayed import Relayed
 from innkeep.api.routing import Call, Router
-from innkeep.errors import Forbidden
 from innkeep.models.proxy import Operation
 from innkeep.turns import agentless
 from innkeep.wire import Json
 
 router = Router("Models", "/openai/v1")
-responses_router = Router("Models", "/openai/v1")
 
 
 def infer(call: Call, operation: Operation, request: Json) -> Response:
@@ -34,16 +32,3 @@ async def create_chat_completion(call: Call, request: Json) -> Response:
 @router.post("/embeddings")
 async def create_embeddings(call: Call, request: Json) -> Response:
     return infer(call, "embeddings", request)
-
-
-@responses_router.post("/responses")
-async def create_model_response(call: Call, request: Json) -> Response:
-    if request.get("agent_reference"):
-        raise Forbidden("A sandbox may not call an agent.")
-    return infer(call, "responses", request)
-
-
-@responses_router.get("/responses/{response_id}")
-@responses_router.delete("/responses/{response_id}")
-async def get_or_delete_model_response(call: Call, response_id: str) -> Response:
-    return relay_stored_response(call, response_id)

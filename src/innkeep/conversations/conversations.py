@@ -58,7 +58,7 @@ def create(db: Connection, actor: Actor, metadata: dict[str, str]) -> Conversati
 def owned(db: Connection, subject: Subject, conversation_id: str) -> Conversation:
     conversation = _find(db, conversation_id)
     if conversation is None or conversation.owner_id != subject.id:
-        raise _missing(conversation_id)
+        raise missing(conversation_id)
     return conversation
 
 
@@ -66,7 +66,7 @@ def reach(db: Connection, actor: Actor, conversation_id: str, use: Use) -> Conve
     """The conversation, if the actor may use it so. A turn, or a user's write, claims an unclaimed one."""
     conversation = _find(db, conversation_id)
     if conversation is None or not _may(actor, conversation, use):
-        raise _missing(conversation_id)
+        raise missing(conversation_id)
     if use in (Use.READ, Use.DELETE):
         return conversation
     db.execute(_UPDATE, {"this_id": conversation_id, "used_at": time.time()})
@@ -122,5 +122,5 @@ def _find(db: Connection, conversation_id: str) -> Conversation | None:
     return Conversation(row.id, row.owner_id, row.caller_id, row.unclaimed, row.metadata, row.created_at)
 
 
-def _missing(conversation_id: str) -> NotFound:
+def missing(conversation_id: str) -> NotFound:
     return NotFound(f"The conversation {conversation_id} does not exist for this user.", param="conversation")

@@ -8,7 +8,6 @@ from sqlalchemy import CTE, BindParameter, ColumnElement, bindparam, case, false
 
 from innkeep.conversations import conversations, responses
 from innkeep.conversations import items as item_records
-from innkeep.conversations.handoff import across_handoff
 from innkeep.conversations.responses import Stored
 from innkeep.db import Connection
 from innkeep.db.paging import Page, Paging
@@ -17,6 +16,7 @@ from innkeep.db.tables.conversations import items
 from innkeep.db.tables.conversations import responses as response_rows
 from innkeep.errors import NotFound
 from innkeep.identity import Subject
+from innkeep.kit import across_handoff
 from innkeep.wire import Json
 
 IDS_PER_QUERY = 5000
@@ -65,10 +65,13 @@ def read(
     ]
 
 
-def retrieve(db: Connection, subject: Subject, reader: str, ids: Sequence[str]) -> list[Json | None]:
+def retrieve(
+    db: Connection, subject: Subject, reader: str, ids: Sequence[str], only_of_session: str | None = None
+) -> list[Json | None]:
     """In the order asked, with None for what is missing, someone else's, or kept from this reader."""
     found: dict[str, Json] = {}
-    for row in sorted(_with_ids(db, _BY_IDS, ids), key=itemgetter(0)):
+    query = _BY_IDS.join(response_rows).filter_by(session_key=only_of_session) if only_of_session else _BY_IDS
+    for row in sorted(_with_ids(db, query, ids), key=itemgetter(0)):
         if row.subject_id == subject.id and row.id not in found and (item := _as_read_by(reader, row)):
             found[row.id] = item
     return [found.get(item_id) for item_id in ids]

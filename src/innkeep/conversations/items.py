@@ -43,10 +43,21 @@ def add(db: Connection, conversation: Conversation, agent_name: str | None, give
         else normalised(item, conversation.id)
         for item in given
     ]
-    place = {"subject_id": conversation.owner_id, "conversation_id": conversation.id, "agent_name": agent_name}
-    if added:
-        db.execute(items.insert(), [{**place, "id": item["id"], "is_output": False, "body": item} for item in added])
+    place = {"subject_id": conversation.owner_id, "conversation_id": conversation.id, "is_output": False}
+    askers = _askers(db, conversation) if agent_name is None and any("call_id" in item for item in added) else {}
+    rows = [
+        {**place, "id": item["id"], "body": item, "agent_name": askers.get(str(item.get("call_id")), agent_name)}
+        for item in added
+    ]
+    if rows:
+        db.execute(items.insert(), rows)
     return added
+
+
+def _askers(db: Connection, conversation: Conversation) -> dict[str, str]:
+    """Who made each tool call. Its result belongs to that agent, even if another answers next."""
+    made = select(items.c.agent_name, items.c.body).filter_by(conversation_id=conversation.id, is_output=True)
+    return {str(body["call_id"]): agent for agent, body in db.execute(made.order_by(items.c.seq)) if "call_id" in body}
 
 
 def address_to(db: Connection, conversation_id: str, agent_name: str) -> None:

@@ -6,9 +6,11 @@ from dataclasses import dataclass
 
 from sqlalchemy import ColumnElement, bindparam, select
 
+from innkeep.conversations import calls
 from innkeep.conversations import items as item_records
 from innkeep.db import Connection
 from innkeep.db.rows import Row, as_record
+from innkeep.db.tables.between import calls as call_rows
 from innkeep.db.tables.conversations import items, responses
 from innkeep.errors import Conflict, Invalid, NotFound
 from innkeep.identity import Actor, Subject
@@ -18,7 +20,8 @@ from innkeep.wire import Json
 UNFINISHED = ("queued", "in_progress")
 _BY_ID = select(responses).where(responses.c.id == bindparam("id"))
 _UPDATE = responses.update().where(responses.c.id == bindparam("this_id"))
-_INSERT = responses.insert().returning(responses)
+_CALL_ANSWERED = select(call_rows.c.id).filter_by(callee_turn_id=bindparam("this_id")).scalar_subquery()
+_INSERT = responses.insert().values(answers_call=_CALL_ANSWERED).returning(responses)
 _OUTPUT = (
     select(items.c.seq, items.c.id, items.c.body)
     .where(items.c.response_id == bindparam("id"), items.c.is_output)
@@ -161,10 +164,12 @@ def delete(db: Connection, stored: Stored) -> None:
     followers = responses.update().filter_by(subject_id=stored.subject_id, previous_id=stored.id)
     db.execute(followers.values(previous_id=stored.previous_id))
     db.execute(responses.delete().where(responses.c.id == stored.id))
+    calls.delete_of_turn(db, stored.id)
 
 
 def delete_older(db: Connection, than: float) -> int:
     """Responses in a conversation go with the conversation instead."""
+    calls.delete_older(db, than)
     expired = responses.c.conversation_id.is_(None) & (responses.c.created_at < than) & ~responses.c.unfinished
     return db.execute(responses.delete().where(expired)).rowcount
 
@@ -185,7 +190,7 @@ def _insert(db: Connection, place: Place, response: Json, *, reserved: bool, cal
         "body": _without_output(response),
         "created_at": time.time(),
     }
-    return _from_row(db.execute(_INSERT, values).one())
+    return _from_row(db.execute(_INSERT, {**values, "this_id": response["id"]}).one())
 
 
 def _add_items(db: Connection, stored: Stored, new: Sequence[Json], *, is_output: bool) -> None:

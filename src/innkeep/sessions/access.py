@@ -6,9 +6,10 @@ from enum import Enum, auto
 
 from innkeep.agents import registry
 from innkeep.agents.registry import Agent
+from innkeep.agents.versions import Version
 from innkeep.db import Connection
 from innkeep.errors import Conflict, Forbidden, Invalid
-from innkeep.identity import Actor, subjects
+from innkeep.identity import Actor, Subject, subjects
 from innkeep.sessions import records
 from innkeep.sessions.records import Access, Session
 
@@ -29,6 +30,8 @@ def why_refused(actor: Actor, session: Session, use: Use) -> str | None:
     if session.caller_id != actor.caller.id:
         return "belongs to someone else"
     is_owner = session.owner_id == actor.subject.id
+    if is_owner and session.caller_key and use is Use.TURN:
+        return f"answers only the calls of {session.callers[-1]}"
     if session.access == Access.SHARED:
         if use is Use.LOGS:
             return "is shared, so its log is for admins only"
@@ -89,14 +92,37 @@ def create(
     unless_shared: Access = Access.PRIVATE,
 ) -> Session:
     """Where the request does not say whether the session is `shared`, the version does."""
-    if agent.kind != "hosted":
-        raise Invalid(f"{agent.name} is a {agent.kind} agent, which has no sessions and speaks only Responses.")
-    version = registry.choose_version(db, agent, pinned)
+    version = _hosted_version(db, agent, pinned)
     if version.shares_sessions if shared is None else shared:
         owner, access = subjects.ensure(db, actor.caller.id, None), Access.SHARED
     else:
         owner, access = actor.subject, unless_shared
     return records.insert(db, records.draft(version, owner, access, chosen_id))
+
+
+def for_calls(
+    db: Connection, subject: Subject, agent: Agent, caller: Session, named_id: str | None, pinned: str | None
+) -> tuple[Session, bool]:
+    """The callee's private session for this calling session and subject, and whether it is new. No id changes it."""
+    session = records.serving(db, caller, subject, agent.name, pinned)
+    if named_id is not None and (session is None or session.id != named_id):
+        raise Forbidden(
+            f"The session {named_id} is not the one that {agent.name} has for this session's calls. "
+            "Leave out `agent_session_id`.",
+            code="session_not_accessible",
+        )
+    if session:
+        records.update(db, session.key, used_at=time.time())
+        return session, False
+    new = records.draft(_hosted_version(db, agent, pinned), subject, Access.PRIVATE)
+    callers = [*caller.callers, caller.agent_name]
+    return records.insert(db, replace(new, caller_key=caller.key, callers=callers, pinned=pinned is not None)), True
+
+
+def _hosted_version(db: Connection, agent: Agent, pinned: str | None) -> Version:
+    if agent.kind != "hosted":
+        raise Invalid(f"{agent.name} is a {agent.kind} agent, which has no sessions and speaks only Responses.")
+    return registry.choose_version(db, agent, pinned)
 
 
 def _authorise(actor: Actor, session: Session, use: Use) -> None:

@@ -13,7 +13,7 @@ from innkeep.identity import subjects
 from innkeep.quiet import QUIET
 from innkeep.sandbox import interface as inside
 from innkeep.sandbox.interface import Backend, Endpoint, Launch, Limits, Log, Program, StartMode
-from innkeep.sessions import records
+from innkeep.sessions import kit, records
 from innkeep.sessions.live import LiveSession
 from innkeep.settings import MEBIBYTE, PROJECT_PATH, Settings
 
@@ -84,7 +84,7 @@ class Launcher:
             folder=self._artifacts.program(version.id),
             python=find_runtime(definition.code_configuration.runtime).prefix,
             command=definition.code_configuration.entry_point,
-            environment=_DEFAULTS | definition.environment_variables | _FIXED | names,
+            environment=kit.with_kit(_DEFAULTS | definition.environment_variables | _FIXED | names),
             limits=Limits(
                 cpus=float(definition.cpu),
                 memory_bytes=definition.memory_bytes,
@@ -93,5 +93,5 @@ class Launcher:
             ),
             egress_hosts=egress_hosts,
             # Each TLS client parses the whole bundle, so the public roots go only where they can be of use.
-            mounts={CA_BUNDLE: self._all_cas if egress_hosts else self._own_ca},
+            mounts={CA_BUNDLE: self._all_cas if egress_hosts else self._own_ca, **kit.MOUNTS},
         )

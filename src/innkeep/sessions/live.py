@@ -33,11 +33,18 @@ class Turn:
     previous_response_id: str | None = None
     background: bool = False
     started_at: float = field(default_factory=time.time)
+    invocation_id: str | None = None
+    stored: bool = True
     traceparent: str | None = field(default_factory=tracing.current.get, kw_only=True)
     completed: bool = field(default=False, init=False)
     """The agent has stored the response as completed, and was believed."""
     flushed: Awaitable[object] | None = field(default=None, init=False)
     """Done when the response's end is on disk."""
+
+    @property
+    def id(self) -> str:
+        """Empty for a request that only asks about an earlier turn."""
+        return self.response_id or self.invocation_id or ""
 
 
 class LiveSession:
@@ -49,6 +56,8 @@ class LiveSession:
         """None in a shared session."""
         self.credential = secrets.token_urlsafe(32)
         self.open_turns: dict[str, Turn] = {}
+        self.on_settling: dict[str, set[Callable[[Turn], None]]] = {}
+        """By call id: what must not outlive an open turn, which is its calls of other agents."""
         self.active_at = time.monotonic()
         self.started = asyncio.Event()
         """Set when the agent is ready, or when `failure` says why it never will be."""
@@ -86,6 +95,8 @@ class LiveSession:
         if self.open_turns.pop(turn.call_id, None):
             self.active_at = time.monotonic()
             self._settled[turn.call_id] = turn
+            for notify in self.on_settling.pop(turn.call_id, ()):
+                notify(turn)
             asyncio.get_running_loop().call_later(CALL_ID_GRACE_SECONDS, self._settled.pop, turn.call_id, None)
             metrics.record_turn(self.session.agent_name, time.time() - turn.started_at)
             if not self.open_turns:
@@ -105,6 +116,11 @@ class LiveSession:
         if call_id:
             return self.open_turns.get(call_id) or self._settled.get(call_id)
         return next(iter(self.open_turns.values())) if self.owner and len(self.open_turns) == 1 else None
+
+    def running_turns(self, call_id: str | None) -> list[Turn]:
+        """The open turns that a callback may be part of: the call id's, or with none any of a private session's."""
+        turns = [self.open_turns.get(call_id or "")] if call_id or not self.owner else self.open_turns.values()
+        return [turn for turn in turns if turn and turn.id]
 
     def turn_answering(self, response_id: str) -> Turn | None:
         return next((turn for turn in self.open_turns.values() if turn.response_id == response_id), None)

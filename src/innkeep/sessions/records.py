@@ -3,6 +3,7 @@
 import re
 import secrets
 import time
+from collections.abc import Sequence
 from dataclasses import asdict, dataclass
 from enum import StrEnum
 from typing import Any
@@ -25,6 +26,9 @@ _SESSION_ID = re.compile(r"[A-Za-z0-9_][A-Za-z0-9_.:-]{0,127}")
 _ISSUED_ID = re.compile(r"sess_[0-9a-f]{42}")
 _BY_ID = select(sessions).where(sessions.c.agent_name == bindparam("agent"), sessions.c.id == bindparam("id"))
 _BY_KEY = select(sessions).where(sessions.c.key == bindparam("key"))
+_SERVING = select(sessions).filter_by(
+    **{name: bindparam(name) for name in ("caller_key", "owner_id", "agent_name", "pinned")}
+)
 _UPDATE = sessions.update().where(sessions.c.key == bindparam("this_key"))
 _UNLEASED = ~exists().where(leases.c.name == sessions.c.key)  # no other server runs it
 
@@ -50,6 +54,12 @@ class Session:
     used_at: float
     stopped_at: float | None = None
     failed: bool = False
+    caller_key: str | None = None
+    """For a session that serves another agent's calls, the one session that makes them."""
+    callers: Sequence[str] = ()
+    """The agents whose calls led here, outermost first."""
+    pinned: bool = False
+    """Whether those calls name the version."""
 
     @property
     def status(self) -> str:
@@ -65,6 +75,7 @@ class Session:
             "expires_at": int(self.used_at + retention_seconds),
             **({"stopped_at": int(self.stopped_at)} if self.stopped_at else {}),
             "access": self.access,
+            **({"called_by": self.callers[-1]} if self.callers else {}),
             "owner": self.owner_id if self.access == Access.PRIVATE else None,
         }
 
@@ -95,6 +106,14 @@ def find(db: Connection, agent_name: str, session_id: str) -> Session | None:
 def by_key(db: Connection, key: str) -> Session | None:
     row = db.execute(_BY_KEY, {"key": key}).first()
     return from_row(row) if row else None
+
+
+def serving(db: Connection, caller: Session, owner: Subject, agent_name: str, pinned: str | None) -> Session | None:
+    """The session in which an agent answers the calls that `caller` makes for `owner`."""
+    asked = {"caller_key": caller.key, "owner_id": owner.id, "agent_name": agent_name, "pinned": pinned is not None}
+    return next(
+        (from_row(row) for row in db.execute(_SERVING, asked).all() if pinned in (None, row.version_number)), None
+    )
 
 
 def draft(version: Version, owner: Subject, access: Access, chosen_id: str | None = None) -> Session:
@@ -157,9 +176,10 @@ def mark_idle(db: Connection, version_id: str, idle_seconds: float, running: lis
 
 
 def discard(db: Connection, which: ColumnElement[bool]) -> list[str]:
-    """Delete sessions, and queue the removal of their files. Returns their keys."""
+    """Delete sessions and those that served their calls, and queue the removal of their files. Returns their keys."""
     db.execute(discarded_sessions.insert().from_select(["key"], select(sessions.c.key).where(which)))
-    return list(db.scalars(sessions.delete().where(which).returning(sessions.c.key)))
+    keys = list(db.scalars(sessions.delete().where(which).returning(sessions.c.key)))
+    return keys and keys + discard(db, sessions.c.caller_key.in_(select(discarded_sessions.c.key)))
 
 
 def discard_one(db: Connection, key: str) -> list[str]:

@@ -17,7 +17,7 @@ from innkeep.sessions.live import Turn
 from innkeep.sessions.quotas import Quotas
 from innkeep.settings import Settings
 from innkeep.turns import relay
-from innkeep.turns.seating import Seat, Wish, occupy, take_seat
+from innkeep.turns.seating import Errand, Seat, Wish, note_origin, occupy, take_seat
 from innkeep.wire import EVENT_STREAM, Reply, event_frame
 
 SESSION_PARAMETER = "agent_session_id"
@@ -42,6 +42,7 @@ class InvocationTurns:
     async def take(self, actor: Actor, agent_name: str, wish: Wish, message: Message) -> AsyncIterator[Reply]:
         actor.require_user()
         invocation_id = new_id("inv")
+        turn = Turn(actor.subject, invocation_id=invocation_id)
 
         def admit(db: Connection) -> Seat:
             seat = _seat(db, actor, agent_name, wish, self._fleet.quotas)
@@ -49,10 +50,13 @@ class InvocationTurns:
                 invocations.insert(),
                 {"id": invocation_id, "subject_id": actor.subject.id, "session_key": seat.session.key},
             )
+            note_origin(db, turn, wish, seat.session, message.headers)
             return seat
 
         seat = await self._database.jot(admit)
-        async with self._relay(actor, seat, "/invocations", message, {INVOCATION_HEADER: invocation_id}) as reply:
+        async with self._relay(
+            turn, seat, "/invocations", message, {INVOCATION_HEADER: invocation_id}, wish.errand
+        ) as reply:
             yield reply
 
     @asynccontextmanager
@@ -71,7 +75,9 @@ class InvocationTurns:
             )
 
         seat = await self._database.write(admit)
-        async with self._relay(actor, seat, f"/invocations/{invocation_id}{action}", message, {}) as reply:
+        async with self._relay(
+            Turn(actor.subject), seat, f"/invocations/{invocation_id}{action}", message, {}
+        ) as reply:
             yield reply
 
     @asynccontextmanager
@@ -79,14 +85,13 @@ class InvocationTurns:
         """The agent's own OpenAPI document, which only a running agent has."""
         actor.require_user()
         seat = await self._database.write(_seat, actor, agent_name, wish, self._fleet.quotas)
-        async with self._relay(actor, seat, "/invocations/docs/openapi.json", message, {}) as reply:
+        async with self._relay(Turn(actor.subject), seat, "/invocations/docs/openapi.json", message, {}) as reply:
             yield reply
 
     @asynccontextmanager
     async def _relay(
-        self, actor: Actor, seat: Seat, path: str, message: Message, ids: dict[str, str]
+        self, turn: Turn, seat: Seat, path: str, message: Message, ids: dict[str, str], errand: Errand | None = None
     ) -> AsyncIterator[Reply]:
-        turn = Turn(actor.subject)
         query = [(name, value) for name, value in message.query if name != SESSION_PARAMETER]
         live = await occupy(self._database, self._fleet, seat, turn)
         try:
@@ -97,7 +102,7 @@ class InvocationTurns:
                 params=[*query, (SESSION_PARAMETER, seat.session.id)],
                 headers=relay.headers_for(turn, message.headers) | ids,
                 body=message.body,
-                timeout=self._settings.turn_timeout,
+                timeout=errand.timeout if errand else self._settings.turn_timeout,
             ) as (head, body):
                 is_events = head.headers.get("content-type", "").startswith(EVENT_STREAM)
                 yield Reply(head.status, {**head.headers, **seat.headers, **ids}, _passed_on(body, is_events))

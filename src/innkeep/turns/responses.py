@@ -26,7 +26,7 @@ from innkeep.sessions.service import Sessions
 from innkeep.settings import Settings
 from innkeep.turns import relay
 from innkeep.turns.requests import ResponseRequest
-from innkeep.turns.seating import Seat, Wish, occupy, take_seat
+from innkeep.turns.seating import Errand, Seat, Wish, note_origin, occupy, take_seat
 from innkeep.turns.streams import as_error, to_the_end
 from innkeep.wire import EVENT_STREAM, Json, Reply, read_whole
 
@@ -40,7 +40,13 @@ class ResponseTurns:
 
     @asynccontextmanager
     async def take(
-        self, actor: Actor, agent_name: str, request: ResponseRequest, headers: Mapping[str, str], shared: bool | None
+        self,
+        actor: Actor,
+        agent_name: str,
+        request: ResponseRequest,
+        headers: Mapping[str, str],
+        shared: bool | None,
+        errand: Errand | None = None,
     ) -> AsyncIterator[Reply]:
         """Leaving before the reply's end cancels a foreground turn."""
         actor.require_user()
@@ -51,9 +57,10 @@ class ResponseTurns:
             conversation_id=request.conversation,
             previous_response_id=request.previous_response_id,
             background=bool(request.background),
+            stored=request.store is not False,
         )
-        wish = Wish(request.agent_session_id, request.conversation, request.pinned_version, shared)
-        admitted = await self._database.jot(_admit, actor, agent_name, turn, wish, self._fleet.quotas)
+        wish = Wish(request.agent_session_id, request.conversation, request.pinned_version, shared, errand)
+        admitted = await self._database.jot(_admit, actor, agent_name, turn, wish, self._fleet.quotas, headers)
         if isinstance(admitted, Seat):
             answer = self._relay(admitted, turn, wish, request, headers)
         else:
@@ -66,6 +73,7 @@ class ResponseTurns:
         self, seat: Seat, turn: Turn, wish: Wish, request: ResponseRequest, headers: Mapping[str, str]
     ) -> AsyncIterator[Reply]:
         assert turn.response_id
+        limit = self._settings.background_timeout if turn.background else self._settings.turn_timeout
         live, accepted = await occupy(self._database, self._fleet, seat, turn), False
         try:
             if turn.background:
@@ -76,7 +84,7 @@ class ResponseTurns:
                 "/responses",
                 headers=relay.headers_for(turn, headers) | {"x-agent-response-id": turn.response_id},
                 body=to_json(_body_for_agent(request, seat)),
-                timeout=self._settings.background_timeout if turn.background else self._settings.turn_timeout,
+                timeout=wish.errand.timeout if wish.errand else limit,
             ) as (head, body):
                 accepted = head.status == 200
                 if accepted and head.headers.get("content-type", "").startswith(EVENT_STREAM):
@@ -126,12 +134,14 @@ class ResponseTurns:
 
     async def _undo_seat(self, seat: Seat, wish: Wish) -> bool:
         """A request that the agent finds malformed leaves no session behind, if nobody else can know of it."""
-        if undone := seat.is_new and not (wish.session_id or wish.conversation_id):
+        if undone := seat.is_new and not (wish.session_id or wish.conversation_id or wish.errand):
             await self._sessions.remove(await self._database.write(records.discard_one, seat.session.key))
         return undone
 
 
-def _admit(db: Connection, actor: Actor, agent_name: str, turn: Turn, wish: Wish, quotas: Quotas) -> Seat | Version:
+def _admit(
+    db: Connection, actor: Actor, agent_name: str, turn: Turn, wish: Wish, quotas: Quotas, headers: Mapping[str, str]
+) -> Seat | Version:
     """A seat in a session or, for a prompt agent, which needs none, the version that answers."""
     agent = registry.get(db, agent_name)
     agent.require_enabled()
@@ -144,6 +154,7 @@ def _admit(db: Connection, actor: Actor, agent_name: str, turn: Turn, wish: Wish
         admitted = take_seat(db, actor, agent, "responses", wish, quotas)
     if turn.previous_response_id:
         responses.owned(db, actor.subject, turn.previous_response_id)
+    note_origin(db, turn, wish, admitted.session if isinstance(admitted, Seat) else None, headers)
     return admitted
 
 

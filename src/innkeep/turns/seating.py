@@ -1,5 +1,6 @@
 """Chooses the session for a turn. It runs in one transaction, so a claim is atomic and a refusal changes nothing."""
 
+from collections.abc import Callable, Mapping
 from contextlib import suppress
 from dataclasses import dataclass
 
@@ -17,6 +18,17 @@ from innkeep.sessions.fleet import Fleet
 from innkeep.sessions.live import LiveSession, Turn
 from innkeep.sessions.quotas import Quotas
 from innkeep.sessions.records import Session
+from innkeep.workflows import workflows
+
+
+@dataclass(frozen=True)
+class Errand:
+    """What is different about a turn that another agent asks for."""
+
+    caller: Session
+    timeout: float
+    on_admission: Callable[[Connection, Turn, Session | None], None]
+    """Runs in the transaction that admits the turn, and may refuse it."""
 
 
 @dataclass(frozen=True)
@@ -27,6 +39,7 @@ class Wish:
     conversation_id: str | None = None
     version: str | None = None
     shared: bool | None = None
+    errand: Errand | None = None
 
 
 @dataclass(frozen=True)
@@ -45,6 +58,11 @@ class Seat:
 
 def take_seat(db: Connection, actor: Actor, agent: Agent, protocol: str, wish: Wish, quotas: Quotas) -> Seat:
     """The named session, else the conversation's, else a new one."""
+    if wish.errand:
+        session, is_new = access.for_calls(db, actor.subject, agent, wish.errand.caller, wish.session_id, wish.version)
+        if is_new:
+            quotas.check_count(db, session)
+        return Seat(session, _version_for(db, session, protocol, wish), is_new)
     bound = conversations.binding(db, wish.conversation_id, agent.name) if wish.conversation_id else None
     if wish.session_id is not None:
         existing = records.find(db, agent.name, wish.session_id)
@@ -59,13 +77,7 @@ def take_seat(db: Connection, actor: Actor, agent: Agent, protocol: str, wish: W
         session = access.create(db, actor, agent, chosen_id=wish.session_id, pinned=wish.version, shared=shared)
         quotas.check_count(db, session)
 
-    version = versions.by_id(db, session.version_id)
-    assert version, "a version cannot be deleted before its sessions"
-    if wish.version not in (None, version.number):
-        raise Invalid(f"The session {session.id} runs version {version.number}. Start a new one for {wish.version}.")
-    if not version.hosted.speaks(protocol):
-        raise Invalid(f"Version {version.number} of {agent.name} does not declare the {protocol} protocol.")
-
+    version = _version_for(db, session, protocol, wish)
     unbound = bound is None or bound.session_key is None
     if wish.conversation_id and unbound:
         conversations.bind(db, wish.conversation_id, agent.name, Binding(session.id, session.key))
@@ -97,3 +109,21 @@ def _give_back(db: Connection, seat: Seat, conversation_id: str | None) -> bool:
         )
     records.discard_one(db, session.key)
     return True
+
+
+def note_origin(db: Connection, turn: Turn, wish: Wish, session: Session | None, headers: Mapping[str, str]) -> None:
+    """The last step of admission: record the call that a turn answers, or the workflow that its client names."""
+    if wish.errand:
+        wish.errand.on_admission(db, turn, session)
+    else:
+        workflows.carry_for_client(db, turn, headers)
+
+
+def _version_for(db: Connection, session: Session, protocol: str, wish: Wish) -> Version:
+    version = versions.by_id(db, session.version_id)
+    assert version, "a version cannot be deleted before its sessions"
+    if wish.version not in (None, version.number):
+        raise Invalid(f"The session {session.id} runs version {version.number}. Start a new one for {wish.version}.")
+    if not version.hosted.speaks(protocol):
+        raise Invalid(f"Version {version.number} of {session.agent_name} does not declare the {protocol} protocol.")
+    return version

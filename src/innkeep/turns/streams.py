@@ -6,7 +6,7 @@ from collections.abc import AsyncIterable, AsyncIterator, Awaitable, Callable
 from innkeep.errors import BadGateway, Refusal
 from innkeep.wire import Json, event_frame, event_frames
 
-_TERMINAL = re.compile(rb"^event: ?response\.(completed|failed|incomplete|cancelled)\r?$", re.MULTILINE)
+TERMINAL = re.compile(rb"^event: ?response\.(completed|failed|incomplete|cancelled)\r?$", re.MULTILINE)
 _SEQUENCE = re.compile(rb'"sequence_number": ?(\d{1,15})')
 
 
@@ -23,7 +23,7 @@ async def to_the_end(
     failure: Refusal = BadGateway("The agent ended its stream before the response was finished.", code="agent_failed")
     try:
         async for frames in event_frames(chunks):
-            if not ended and _TERMINAL.search(frames):
+            if not ended and TERMINAL.search(frames):
                 if vouch:
                     await vouch()
                 ended = True

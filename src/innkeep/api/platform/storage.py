@@ -7,7 +7,7 @@ from pydantic import BaseModel
 
 from innkeep.api.platform.callback import sandbox_of
 from innkeep.api.routing import Call, JsonResponse, PagingQuery, Router
-from innkeep.conversations import history, responses
+from innkeep.conversations import conversations, history, responses
 from innkeep.conversations.responses import Stored
 from innkeep.db import Connection
 from innkeep.turns.storage import NewResponse, Snapshot
@@ -22,17 +22,32 @@ class Batch(BaseModel):
 
 def _own(db: Connection, call: Call, response_id: str) -> Stored:
     """Another agent's response is out of reach: its items cross only through the handoff filter."""
+    _confine(db, call, response_id)
     return responses.owned(db, call.subject, response_id, sandbox_of(call).session.agent_name)
+
+
+def _confine(db: Connection, call: Call, response_id: str | None, conversation_id: str | None = None) -> None:
+    """A session that serves calls sees only what it was sent, not the rest of its user's history."""
+    if not (session := sandbox_of(call).session).caller_key:
+        return
+    if conversation_id:
+        raise conversations.missing(conversation_id)
+    if response_id and responses.owned(db, call.subject, response_id).session_key != session.key:
+        raise responses.missing(response_id)
 
 
 @router.post("/responses")
 async def create_response(call: Call, new: NewResponse) -> Response:
+    if sandbox_of(call).session.caller_key:
+        await call.database.glance(_confine, call, new.response.previous_response_id, new.response.conversation_id)
     await call.services.storage.create(sandbox_of(call), call.subject, new)
     return JsonResponse({})
 
 
 @router.post("/responses/{response_id}")
 async def update_response(call: Call, response_id: str, snapshot: Snapshot) -> Response:
+    if sandbox_of(call).session.caller_key:
+        await call.database.glance(_confine, call, response_id)
     await call.services.storage.update(sandbox_of(call), call.subject, response_id, snapshot)
     return JsonResponse({})
 
@@ -69,11 +84,18 @@ async def list_history(
     conversation_id: str | None = None,
 ) -> Response:
     reader = sandbox_of(call).session.agent_name
-    ids = await call.database.glance(history.item_ids, call.subject, reader, previous_response_id, conversation_id)
+
+    def read(db: Connection) -> list[str]:
+        _confine(db, call, previous_response_id, conversation_id)
+        return history.item_ids(db, call.subject, reader, previous_response_id, conversation_id)
+
+    ids = await call.database.glance(read)
     return JsonResponse(ids if limit == -1 else ids[max(len(ids) - limit, 0) :])
 
 
 @router.post("/items/batch/retrieve")
 async def retrieve_items(call: Call, batch: Batch) -> Response:
-    reader = sandbox_of(call).session.agent_name
-    return JsonResponse(await call.database.glance(history.retrieve, call.subject, reader, batch.item_ids))
+    session = sandbox_of(call).session
+    confined = session.key if session.caller_key else None
+    found = await call.database.glance(history.retrieve, call.subject, session.agent_name, batch.item_ids, confined)
+    return JsonResponse(found)

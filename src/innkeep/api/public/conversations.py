@@ -8,6 +8,7 @@ from innkeep.conversations import conversations, items
 from innkeep.conversations.conversations import Use
 from innkeep.db import Connection
 from innkeep.db.paging import Page
+from innkeep.turns import handoff
 from innkeep.wire import Json, Metadata
 
 router = Router("Conversations", "/conversations")
@@ -42,8 +43,13 @@ async def create_conversation(call: Call, new: NewConversation | None = None) ->
 
 @router.get("/{conversation_id}")
 async def get_conversation(call: Call, conversation_id: str) -> Response:
-    conversation = await call.database.read(conversations.reach, call.actor, conversation_id, Use.READ)
-    return JsonResponse(conversation.to_wire())
+    """`next_agent` answers a turn that names no agent. `handed_off_by` is set while a handoff awaits that turn."""
+
+    def read(db: Connection) -> Json:
+        conversation = conversations.reach(db, call.actor, conversation_id, Use.READ)
+        return conversation.to_wire() | handoff.describe_next(db, conversation.id)
+
+    return JsonResponse(await call.database.read(read))
 
 
 @router.post("/{conversation_id}")

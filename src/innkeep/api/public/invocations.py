@@ -8,7 +8,7 @@ from innkeep.turns.seating import Wish
 router = Router("Invocations", "/agents/{agent}/endpoint/protocols/invocations")
 
 
-async def _message(call: Call) -> Message:
+async def message_of(call: Call) -> Message:
     return Message(call.method, call.query_params.multi_items(), call.headers, await call.body())
 
 
@@ -16,21 +16,23 @@ async def _message(call: Call) -> Message:
 async def invoke(call: Call, agent: str, agent_session_id: str | None = None) -> Response:
     """Any body goes to the agent, and its answer comes back. Only the query chooses the session."""
     wish = Wish(agent_session_id, shared=call.asks_for_sharing)
-    return Relayed(call.services.invocations.take(call.actor, agent, wish, await _message(call)))
+    return Relayed(call.services.invocations.take(call.actor, agent, wish, await message_of(call)))
 
 
 @router.get("/docs/openapi.json")
 async def describe_invocations(call: Call, agent: str, agent_session_id: str | None = None) -> Response:
     """The agent's own description of its bodies, if it has one. This starts a session, as a turn does."""
-    return Relayed(call.services.invocations.describe(call.actor, agent, Wish(agent_session_id), await _message(call)))
+    return Relayed(
+        call.services.invocations.describe(call.actor, agent, Wish(agent_session_id), await message_of(call))
+    )
 
 
 @router.get("/{invocation_id}")
 async def get_invocation(call: Call, agent: str, invocation_id: str) -> Response:
-    return Relayed(call.services.invocations.follow_up(call.actor, agent, invocation_id, "", await _message(call)))
+    return Relayed(call.services.invocations.follow_up(call.actor, agent, invocation_id, "", await message_of(call)))
 
 
 @router.post("/{invocation_id}/cancel")
 async def cancel_invocation(call: Call, agent: str, invocation_id: str) -> Response:
-    message = await _message(call)
+    message = await message_of(call)
     return Relayed(call.services.invocations.follow_up(call.actor, agent, invocation_id, "/cancel", message))

@@ -9,19 +9,27 @@ from innkeep.conversations import history, responses
 from innkeep.db import Connection
 from innkeep.db.paging import Page
 from innkeep.errors import Invalid, NotFound
+from innkeep.turns import handoff
 from innkeep.turns.requests import ResponseRequest
 from innkeep.wire import Json
 
 router = Router("Responses", "/responses")
 
 
-@router.post("")
-async def create_response(call: Call, request: ResponseRequest) -> Response:
-    """One turn of an agent or, with no agent named, one call of the upstream model."""
+def agent_named(call: Call, request: ResponseRequest) -> str | None:
     referenced = request.agent_reference.name if request.agent_reference else None
-    agent = call.path_params.get("agent", referenced)
+    agent: str | None = call.path_params.get("agent", referenced)
     if referenced not in (None, agent):
         raise Invalid("`agent_reference` names another agent than the path does.", param="agent_reference")
+    return agent
+
+
+@router.post("")
+async def create_response(call: Call, request: ResponseRequest) -> Response:
+    """One turn of the agent named; else of the conversation's next agent; else one call of the upstream model."""
+    agent = agent_named(call, request)
+    if agent is None and request.conversation and not (request.model_extra or {}).get("model"):
+        agent = await call.database.read(handoff.next_agent, call.actor, request.conversation)
     if agent is None:
         if request.agent_session_id or "agent" in (request.model_extra or {}):
             raise Invalid('Name the agent, as `agent_reference: {"type": "agent_reference", "name": ...}`.')

@@ -1,10 +1,22 @@
 """Every table, a module for each part of the product. Importing this package fills `metadata`."""
 
-from innkeep.db.tables import agents, cluster, conversations, identity, installation, memory, models, sessions, state
+from innkeep.db.tables import (
+    agents,
+    between,
+    cluster,
+    conversations,
+    identity,
+    installation,
+    memory,
+    models,
+    sessions,
+    state,
+)
 from innkeep.db.tables.columns import metadata
 
 __all__ = [
     "agents",
+    "between",
     "cluster",
     "conversations",
     "identity",

@@ -39,6 +39,7 @@ responses = Table(
     required("unfinished", Boolean, index=True),
     required("reserved", Boolean),  # made by the server for a background turn, and not yet written by the agent
     optional("call_id"),
+    belongs_to("answers_call", "calls.id", nullable=True, index=True),  # another agent's call
     required("recoveries", Integer),
     required("body", Document),  # without `output`, which is in `items`
     required("created_at", Time),

@@ -1,6 +1,6 @@
 from sqlalchemy import BigInteger, Boolean, Column, ForeignKey, Index, Table, Text, UniqueConstraint
 
-from innkeep.db.tables.columns import Time, belongs_to, metadata, optional, required, seq
+from innkeep.db.tables.columns import Document, Time, belongs_to, metadata, optional, required, seq
 
 sessions = Table(
     "sessions",
@@ -20,7 +20,11 @@ sessions = Table(
     required("used_at", Time, index=True),
     optional("stopped_at", Time, index=True),
     required("disk_bytes", BigInteger, server_default="0"),  # as last counted
+    optional("caller_key"),  # no foreign key, since a session may only go through `discarded_sessions`
+    required("callers", Document),
+    required("pinned", Boolean),
     UniqueConstraint("agent_name", "id"),
+    Index(None, "caller_key", "owner_id", "agent_name"),
     Index(None, "agent_name", "seq"),
     Index(None, "owner_id", "disk_bytes"),
     Index(None, "owner_id", "agent_name", "seq"),

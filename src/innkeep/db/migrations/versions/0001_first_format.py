@@ -188,6 +188,9 @@ def upgrade() -> None:
         sa.Column("used_at", sa.Double(), nullable=False),
         sa.Column("stopped_at", sa.Double(), nullable=True),
         sa.Column("disk_bytes", sa.BigInteger(), server_default="0", nullable=False),
+        sa.Column("caller_key", sa.Text(), nullable=True),
+        sa.Column("callers", sa.JSON(none_as_null=True), nullable=False),
+        sa.Column("pinned", sa.Boolean(), nullable=False),
         sa.ForeignKeyConstraint(["owner_id"], ["subjects.id"], name=op.f("fk_sessions_owner_id")),
         sa.ForeignKeyConstraint(["version_id"], ["versions.id"], name=op.f("fk_sessions_version_id")),
         sa.PrimaryKeyConstraint("seq", name=op.f("pk_sessions")),
@@ -195,6 +198,12 @@ def upgrade() -> None:
         sa.UniqueConstraint("key", name=op.f("uq_sessions_key")),
     )
     op.create_index(op.f("ix_sessions_agent_name_seq"), "sessions", ["agent_name", "seq"], unique=False)
+    op.create_index(
+        op.f("ix_sessions_caller_key_owner_id_agent_name"),
+        "sessions",
+        ["caller_key", "owner_id", "agent_name"],
+        unique=False,
+    )
     op.create_index(
         op.f("ix_sessions_owner_id_agent_name_seq"), "sessions", ["owner_id", "agent_name", "seq"], unique=False
     )
@@ -257,6 +266,47 @@ def upgrade() -> None:
         sa.PrimaryKeyConstraint("conversation_id", "agent_name", name=op.f("pk_bindings")),
     )
     op.create_index(op.f("ix_bindings_session_key"), "bindings", ["session_key"], unique=False)
+    op.create_table(
+        "calls",
+        sa.Column("seq", sa.BigInteger().with_variant(sa.Integer(), "sqlite"), nullable=False),
+        sa.Column("id", sa.Text(), nullable=False),
+        sa.Column("subject_id", sa.Text(), nullable=False),
+        sa.Column("conversation_id", sa.Text(), nullable=True),
+        sa.Column("parent_id", sa.Text(), nullable=True),
+        sa.Column("kind", sa.Text(), nullable=False),
+        sa.Column("root_turn_id", sa.Text(), nullable=True),
+        sa.Column("depth", sa.Integer(), nullable=False),
+        sa.Column("caller_agent", sa.Text(), nullable=False),
+        sa.Column("caller_session_id", sa.Text(), nullable=False),
+        sa.Column("caller_session_key", sa.Text(), nullable=False),
+        sa.Column("caller_turn_id", sa.Text(), nullable=True),
+        sa.Column("callee_agent", sa.Text(), nullable=False),
+        sa.Column("callee_session_id", sa.Text(), nullable=True),
+        sa.Column("callee_turn_id", sa.Text(), nullable=True),
+        sa.Column("workflow_id", sa.Text(), nullable=True),
+        sa.Column("status", sa.Text(), nullable=False),
+        sa.Column("keeps_content", sa.Boolean(), nullable=False),
+        sa.Column("input", sa.JSON(none_as_null=True), nullable=True),
+        sa.Column("output", sa.JSON(none_as_null=True), nullable=True),
+        sa.Column("error_code", sa.Text(), nullable=True),
+        sa.Column("started_at", sa.Double(), nullable=False),
+        sa.Column("due_at", sa.Double(), nullable=False),
+        sa.Column("ended_at", sa.Double(), nullable=True),
+        sa.Column("expires_at", sa.Double(), nullable=True),
+        sa.ForeignKeyConstraint(
+            ["conversation_id"], ["conversations.id"], name=op.f("fk_calls_conversation_id"), ondelete="CASCADE"
+        ),
+        sa.ForeignKeyConstraint(["parent_id"], ["calls.id"], name=op.f("fk_calls_parent_id"), ondelete="CASCADE"),
+        sa.ForeignKeyConstraint(["subject_id"], ["subjects.id"], name=op.f("fk_calls_subject_id"), ondelete="CASCADE"),
+        sa.PrimaryKeyConstraint("seq", name=op.f("pk_calls")),
+        sa.UniqueConstraint("id", name=op.f("uq_calls_id")),
+    )
+    op.create_index(op.f("ix_calls_callee_turn_id"), "calls", ["callee_turn_id"], unique=False)
+    op.create_index(op.f("ix_calls_conversation_id"), "calls", ["conversation_id"], unique=False)
+    op.create_index(op.f("ix_calls_expires_at"), "calls", ["expires_at"], unique=False)
+    op.create_index(op.f("ix_calls_parent_id"), "calls", ["parent_id"], unique=False)
+    op.create_index(op.f("ix_calls_root_turn_id"), "calls", ["root_turn_id"], unique=False)
+    op.create_index(op.f("ix_calls_subject_id"), "calls", ["subject_id"], unique=False)
     op.create_table(
         "invocations",
         sa.Column("id", sa.Text(), nullable=False),
@@ -340,40 +390,6 @@ def upgrade() -> None:
     op.create_index(op.f("ix_memory_updates_due_at"), "memory_updates", ["due_at"], unique=False)
     op.create_index(op.f("ix_memory_updates_scope_id_due_at"), "memory_updates", ["scope_id", "due_at"], unique=False)
     op.create_table(
-        "responses",
-        sa.Column("seq", sa.BigInteger().with_variant(sa.Integer(), "sqlite"), nullable=False),
-        sa.Column("id", sa.Text(), nullable=False),
-        sa.Column("subject_id", sa.Text(), nullable=False),
-        sa.Column("agent_name", sa.Text(), nullable=False),
-        sa.Column("session_key", sa.Text(), nullable=True),
-        sa.Column("conversation_id", sa.Text(), nullable=True),
-        sa.Column("conversation_seen", sa.BigInteger(), nullable=False),
-        sa.Column("previous_id", sa.Text(), nullable=True),
-        sa.Column("unfinished", sa.Boolean(), nullable=False),
-        sa.Column("reserved", sa.Boolean(), nullable=False),
-        sa.Column("call_id", sa.Text(), nullable=True),
-        sa.Column("recoveries", sa.Integer(), nullable=False),
-        sa.Column("body", sa.JSON(none_as_null=True), nullable=False),
-        sa.Column("created_at", sa.Double(), nullable=False),
-        sa.ForeignKeyConstraint(
-            ["conversation_id"], ["conversations.id"], name=op.f("fk_responses_conversation_id"), ondelete="CASCADE"
-        ),
-        sa.ForeignKeyConstraint(
-            ["session_key"], ["sessions.key"], name=op.f("fk_responses_session_key"), ondelete="SET NULL"
-        ),
-        sa.ForeignKeyConstraint(
-            ["subject_id"], ["subjects.id"], name=op.f("fk_responses_subject_id"), ondelete="CASCADE"
-        ),
-        sa.PrimaryKeyConstraint("seq", name=op.f("pk_responses")),
-        sa.UniqueConstraint("id", name=op.f("uq_responses_id")),
-    )
-    op.create_index(
-        op.f("ix_responses_conversation_id_created_at"), "responses", ["conversation_id", "created_at"], unique=False
-    )
-    op.create_index(op.f("ix_responses_session_key"), "responses", ["session_key"], unique=False)
-    op.create_index(op.f("ix_responses_subject_id"), "responses", ["subject_id"], unique=False)
-    op.create_index(op.f("ix_responses_unfinished"), "responses", ["unfinished"], unique=False)
-    op.create_table(
         "state_items",
         sa.Column("seq", sa.BigInteger().with_variant(sa.Integer(), "sqlite"), nullable=False),
         sa.Column("id", sa.Text(), nullable=False),
@@ -394,6 +410,131 @@ def upgrade() -> None:
     op.create_index(op.f("ix_state_items_expires_at"), "state_items", ["expires_at"], unique=False)
     op.create_index(op.f("ix_state_items_store_id_id"), "state_items", ["store_id", "id"], unique=False)
     op.create_index(op.f("ix_state_items_store_id_seq"), "state_items", ["store_id", "seq"], unique=False)
+    op.create_table(
+        "workflows",
+        sa.Column("seq", sa.BigInteger().with_variant(sa.Integer(), "sqlite"), nullable=False),
+        sa.Column("id", sa.Text(), nullable=False),
+        sa.Column("subject_id", sa.Text(), nullable=False),
+        sa.Column("name", sa.Text(), nullable=False),
+        sa.Column("creator", sa.Text(), nullable=False),
+        sa.Column("conversation_id", sa.Text(), nullable=True),
+        sa.Column("session_key", sa.Text(), nullable=True),
+        sa.Column("created_at", sa.Double(), nullable=False),
+        sa.Column("expires_at", sa.Double(), nullable=False),
+        sa.ForeignKeyConstraint(
+            ["conversation_id"], ["conversations.id"], name=op.f("fk_workflows_conversation_id"), ondelete="SET NULL"
+        ),
+        sa.ForeignKeyConstraint(
+            ["session_key"], ["sessions.key"], name=op.f("fk_workflows_session_key"), ondelete="SET NULL"
+        ),
+        sa.ForeignKeyConstraint(
+            ["subject_id"], ["subjects.id"], name=op.f("fk_workflows_subject_id"), ondelete="CASCADE"
+        ),
+        sa.PrimaryKeyConstraint("seq", name=op.f("pk_workflows")),
+        sa.UniqueConstraint("id", name=op.f("uq_workflows_id")),
+    )
+    op.create_index(op.f("ix_workflows_conversation_id"), "workflows", ["conversation_id"], unique=False)
+    op.create_index(op.f("ix_workflows_expires_at"), "workflows", ["expires_at"], unique=False)
+    op.create_index(op.f("ix_workflows_session_key"), "workflows", ["session_key"], unique=False)
+    op.create_index(op.f("ix_workflows_subject_id"), "workflows", ["subject_id"], unique=False)
+    op.create_table(
+        "memory_versions",
+        sa.Column("memory_id", sa.Text(), nullable=False),
+        sa.Column("version", sa.Integer(), nullable=False),
+        sa.Column("content", sa.Text(), nullable=False),
+        sa.Column("evidence", sa.Text(), nullable=True),
+        sa.Column("source", sa.Text(), nullable=True),
+        sa.Column("writer", sa.Text(), nullable=False),
+        sa.Column("updated_at", sa.Double(), nullable=False),
+        sa.Column("expires_at", sa.Double(), nullable=True),
+        sa.ForeignKeyConstraint(
+            ["memory_id"], ["memories.id"], name=op.f("fk_memory_versions_memory_id"), ondelete="CASCADE"
+        ),
+        sa.UniqueConstraint("memory_id", "version", name=op.f("uq_memory_versions_memory_id_version")),
+    )
+    op.create_index(op.f("ix_memory_versions_expires_at"), "memory_versions", ["expires_at"], unique=False)
+    op.create_table(
+        "proposals",
+        sa.Column("seq", sa.BigInteger().with_variant(sa.Integer(), "sqlite"), nullable=False),
+        sa.Column("id", sa.Text(), nullable=False),
+        sa.Column("workflow_id", sa.Text(), nullable=False),
+        sa.Column("name", sa.Text(), nullable=False),
+        sa.Column("content", sa.JSON(none_as_null=True), nullable=False),
+        sa.Column("author", sa.Text(), nullable=False),
+        sa.Column("turn_id", sa.Text(), nullable=True),
+        sa.Column("created_at", sa.Double(), nullable=False),
+        sa.Column("version", sa.Integer(), nullable=True),
+        sa.Column("accepted_at", sa.Double(), nullable=True),
+        sa.ForeignKeyConstraint(
+            ["workflow_id"], ["workflows.id"], name=op.f("fk_proposals_workflow_id"), ondelete="CASCADE"
+        ),
+        sa.PrimaryKeyConstraint("seq", name=op.f("pk_proposals")),
+        sa.UniqueConstraint("id", name=op.f("uq_proposals_id")),
+    )
+    op.create_index(op.f("ix_proposals_workflow_id_seq"), "proposals", ["workflow_id", "seq"], unique=False)
+    op.create_index(
+        op.f("ix_proposals_workflow_id_version_name"), "proposals", ["workflow_id", "version", "name"], unique=True
+    )
+    op.create_table(
+        "responses",
+        sa.Column("seq", sa.BigInteger().with_variant(sa.Integer(), "sqlite"), nullable=False),
+        sa.Column("id", sa.Text(), nullable=False),
+        sa.Column("subject_id", sa.Text(), nullable=False),
+        sa.Column("agent_name", sa.Text(), nullable=False),
+        sa.Column("session_key", sa.Text(), nullable=True),
+        sa.Column("conversation_id", sa.Text(), nullable=True),
+        sa.Column("conversation_seen", sa.BigInteger(), nullable=False),
+        sa.Column("previous_id", sa.Text(), nullable=True),
+        sa.Column("unfinished", sa.Boolean(), nullable=False),
+        sa.Column("reserved", sa.Boolean(), nullable=False),
+        sa.Column("call_id", sa.Text(), nullable=True),
+        sa.Column("answers_call", sa.Text(), nullable=True),
+        sa.Column("recoveries", sa.Integer(), nullable=False),
+        sa.Column("body", sa.JSON(none_as_null=True), nullable=False),
+        sa.Column("created_at", sa.Double(), nullable=False),
+        sa.ForeignKeyConstraint(
+            ["answers_call"], ["calls.id"], name=op.f("fk_responses_answers_call"), ondelete="CASCADE"
+        ),
+        sa.ForeignKeyConstraint(
+            ["conversation_id"], ["conversations.id"], name=op.f("fk_responses_conversation_id"), ondelete="CASCADE"
+        ),
+        sa.ForeignKeyConstraint(
+            ["session_key"], ["sessions.key"], name=op.f("fk_responses_session_key"), ondelete="SET NULL"
+        ),
+        sa.ForeignKeyConstraint(
+            ["subject_id"], ["subjects.id"], name=op.f("fk_responses_subject_id"), ondelete="CASCADE"
+        ),
+        sa.PrimaryKeyConstraint("seq", name=op.f("pk_responses")),
+        sa.UniqueConstraint("id", name=op.f("uq_responses_id")),
+    )
+    op.create_index(op.f("ix_responses_answers_call"), "responses", ["answers_call"], unique=False)
+    op.create_index(
+        op.f("ix_responses_conversation_id_created_at"), "responses", ["conversation_id", "created_at"], unique=False
+    )
+    op.create_index(op.f("ix_responses_session_key"), "responses", ["session_key"], unique=False)
+    op.create_index(op.f("ix_responses_subject_id"), "responses", ["subject_id"], unique=False)
+    op.create_index(op.f("ix_responses_unfinished"), "responses", ["unfinished"], unique=False)
+    op.create_table(
+        "workflow_turns",
+        sa.Column("turn_id", sa.Text(), nullable=False),
+        sa.Column("workflow_id", sa.Text(), nullable=False),
+        sa.ForeignKeyConstraint(
+            ["workflow_id"], ["workflows.id"], name=op.f("fk_workflow_turns_workflow_id"), ondelete="CASCADE"
+        ),
+        sa.PrimaryKeyConstraint("turn_id", name=op.f("pk_workflow_turns")),
+    )
+    op.create_index(op.f("ix_workflow_turns_workflow_id"), "workflow_turns", ["workflow_id"], unique=False)
+    op.create_table(
+        "workflow_values",
+        sa.Column("workflow_id", sa.Text(), nullable=False),
+        sa.Column("name", sa.Text(), nullable=False),
+        sa.Column("declaration", sa.JSON(none_as_null=True), nullable=False),
+        sa.Column("version", sa.Integer(), nullable=False),
+        sa.ForeignKeyConstraint(
+            ["workflow_id"], ["workflows.id"], name=op.f("fk_workflow_values_workflow_id"), ondelete="CASCADE"
+        ),
+        sa.PrimaryKeyConstraint("workflow_id", "name", name=op.f("pk_workflow_values")),
+    )
     op.create_table(
         "items",
         sa.Column("seq", sa.BigInteger().with_variant(sa.Integer(), "sqlite"), nullable=False),
@@ -421,19 +562,3 @@ def upgrade() -> None:
     op.create_index(op.f("ix_items_id_subject_id"), "items", ["id", "subject_id"], unique=False)
     op.create_index(op.f("ix_items_response_id"), "items", ["response_id"], unique=False)
     op.create_index(op.f("ix_items_subject_id"), "items", ["subject_id"], unique=False)
-    op.create_table(
-        "memory_versions",
-        sa.Column("memory_id", sa.Text(), nullable=False),
-        sa.Column("version", sa.Integer(), nullable=False),
-        sa.Column("content", sa.Text(), nullable=False),
-        sa.Column("evidence", sa.Text(), nullable=True),
-        sa.Column("source", sa.Text(), nullable=True),
-        sa.Column("writer", sa.Text(), nullable=False),
-        sa.Column("updated_at", sa.Double(), nullable=False),
-        sa.Column("expires_at", sa.Double(), nullable=True),
-        sa.ForeignKeyConstraint(
-            ["memory_id"], ["memories.id"], name=op.f("fk_memory_versions_memory_id"), ondelete="CASCADE"
-        ),
-        sa.UniqueConstraint("memory_id", "version", name=op.f("uq_memory_versions_memory_id_version")),
-    )
-    op.create_index(op.f("ix_memory_versions_expires_at"), "memory_versions", ["expires_at"], unique=False)

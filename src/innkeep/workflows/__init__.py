@@ -1,0 +1,1 @@
+"""Workflow state: accepted values that several agents rely on, each with one writer."""
