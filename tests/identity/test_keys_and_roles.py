@@ -119,3 +119,7 @@ def test_looking_leaves_no_trace_of_a_user(inn, ana):
     assert ana.http.get("/openai/v1/conversations/conv_absent").status_code == 404
     with inn.database() as database:
         assert ana.name not in database.read_now(lambda db: db.scalars(select(subjects.c.user_name)).all())
+
+
+def test_a_users_very_first_request_may_be_a_get_that_starts_a_session(counter, ana):
+    assert ana.http.get(f"/agents/{counter}/endpoint/protocols/invocations/docs/openapi.json").status_code == 200

@@ -7,7 +7,7 @@ from typing import Any
 from fastapi import APIRouter, FastAPI, Response
 from fastapi_offline import FastAPIOffline
 
-from innkeep.api import inference, memory, refusals, workflows
+from innkeep.api import inference, memory, openapi, refusals, workflows
 from innkeep.api.platform import calls as platform_calls
 from innkeep.api.platform import state, storage, token
 from innkeep.api.public import (
@@ -46,7 +46,7 @@ def public_app(services: Services) -> FastAPI:
     _include(app, [calls.router, workflows.router, workflows.callers_router])
     _include(app, [operations.router])
     app.include_router(operations.root_router)
-    _declare_bearer_scheme(app)
+    openapi.complete(app)
     return _finished(app, services)
 
 
@@ -69,17 +69,6 @@ async def health() -> Response:
 def _include(app: FastAPI, routers: Iterable[APIRouter], base: str = "", **options: Any) -> None:
     for router in routers:
         app.include_router(router, prefix=PROJECT_PATH + base, **options)
-
-
-def _declare_bearer_scheme(app: FastAPI) -> None:
-    describe = app.openapi
-
-    def described() -> dict[str, Any]:
-        document = describe()
-        document["components"]["securitySchemes"] = {"key": {"type": "http", "scheme": "bearer"}}
-        return document | {"security": [{"key": []}]}
-
-    app.openapi = described  # type: ignore[method-assign]
 
 
 def _finished(app: FastAPI, services: Services) -> FastAPI:

@@ -2,7 +2,7 @@
 
 from collections.abc import AsyncIterable, AsyncIterator, Mapping
 from contextlib import asynccontextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from sqlalchemy import select
 
@@ -10,7 +10,7 @@ from innkeep.agents import registry
 from innkeep.db import Connection, Database
 from innkeep.db.tables.sessions import invocations, sessions
 from innkeep.errors import BadGateway, NotFound, Refusal
-from innkeep.identity import Actor
+from innkeep.identity import Actor, subjects
 from innkeep.ids import new_id
 from innkeep.sessions.fleet import Fleet
 from innkeep.sessions.live import Turn
@@ -84,6 +84,9 @@ class InvocationTurns:
     async def describe(self, actor: Actor, agent_name: str, wish: Wish, message: Message) -> AsyncIterator[Reply]:
         """The agent's own OpenAPI document, which only a running agent has."""
         actor.require_user()
+        # Authenticating a GET stores no subject, and the session needs an owner.
+        subject = await self._database.write(subjects.ensure, actor.caller.id, actor.subject.user)
+        actor = replace(actor, subject=subject)
         seat = await self._database.write(_seat, actor, agent_name, wish, self._fleet.quotas)
         async with self._relay(Turn(actor.subject), seat, "/invocations/docs/openapi.json", message, {}) as reply:
             yield reply
