@@ -4,7 +4,7 @@ import sys
 
 def bearer(inn, credential, user=None):
     """Stock clients that present any key or token."""
-    return inn._guest(credential, user)
+    return inn.bearer(credential, user)
 
 
 def command(inn, *arguments):

@@ -5,9 +5,13 @@ import re
 import shutil
 import subprocess
 import sys
+from functools import partial
 from pathlib import Path
 
+from openai import OpenAI
+
 import innkeep
+from innkeep.testing.model import ScriptedModel, ToolCall
 
 PAGE = Path(__file__).parents[2] / "docs/testing.md"
 
@@ -23,3 +27,11 @@ def test_the_examples_pass_in_a_project_of_their_own(tmp_path, innkeep_build_cac
         [sys.executable, "-m", "pytest", "-q"], cwd=tmp_path, env=astray, capture_output=True, text=True
     )
     assert f"{len(examples)} passed" in run.stdout, run.stdout + run.stderr
+
+
+def test_the_scripted_model_speaks_chat_completions_streamed_or_not():
+    with ScriptedModel(lambda request: ["Hello.", ToolCall("wave")]) as model:
+        ask = partial(OpenAI(base_url=model.url, api_key="any").chat.completions.create, model="any", messages=[])
+        [chunk] = ask(stream=True)
+        for message in (ask().choices[0].message, chunk.choices[0].delta):
+            assert (message.content, message.tool_calls[0].function.name) == ("Hello.", "wave")

@@ -5,6 +5,7 @@ import pytest
 from azure.ai.projects import models
 
 from innkeep.testing.model import ToolCall
+from tests.docs.pages import run_examples
 from tests.support import files_holding, said, status, until
 
 OWN = "{{$userId}}"
@@ -128,3 +129,9 @@ def test_an_inline_memory_tool_follows_the_callers_scope_and_a_sandboxs_grants(i
     inn.admin.project.beta.memory_stores.update(store, metadata={"owner": probe})
     assert said(ana.say(probe, from_sandbox))["result"][0] == 200
     assert "Keeps bees" in inn.model.requests[-1].text
+
+
+def test_the_pages_example_runs(inn, tmp_path):
+    inn.model.say("Noted.")
+    run_examples("prompt-agents.md", inn, tmp_path, ADMIN_KEY=inn.admin.key, DELEGATE_KEY=inn.app.key)
+    assert "by train" in inn.model.requests[0].text

@@ -74,11 +74,11 @@ class Inn:
 
     def caller(self, name: str, *roles: str) -> Guest:
         """A caller acting as itself. With no roles it has `invoke`."""
-        return self._guest(self._key(name, roles or ("invoke",)), None)
+        return self.bearer(self._key(name, roles or ("invoke",)), None)
 
     def user(self, name: str, *, of: str = DEFAULT_APP) -> Guest:
         """An end user of the middle tier `of`."""
-        return self._guest(self._key(of, ("delegate",)), name)
+        return self.bearer(self._key(of, ("delegate",)), name)
 
     def deploy(
         self, folder: Path | str, name: str | None = None, *, metadata: Mapping[str, str] = {}, **definition: Any
@@ -120,7 +120,8 @@ class Inn:
                 self._keys[name, roles] = database.write_now(keys.create, name, [Role(role) for role in roles])
         return self._keys[name, roles]
 
-    def _guest(self, key: str, user: str | None) -> Guest:
+    def bearer(self, key: str, user: str | None = None) -> Guest:
+        """Whoever holds this key or token."""
         if (key, user) not in self._guests:
             self._guests[key, user] = Guest(self.url, self.ca, key, user, self._cleanup)
         return self._guests[key, user]

@@ -106,14 +106,7 @@ class _Handler(BaseHTTPRequestHandler):
         if isinstance(reply, RawReply):
             status, kind, content = reply.status, "application/json", json.dumps(reply.body)
         else:
-            frames = [
-                f"event: {event['type']}\n" * ("type" in event) + f"data: {json.dumps(event)}\n\n" for event in reply
-            ]
-            status, kind, content = (
-                200,
-                "text/event-stream",
-                "".join(frames) + "data: [DONE]\n\n" * ("/chat/" in self.path),
-            )
+            status, kind, content = 200, "text/event-stream", "".join(map(_frame, reply))
         with suppress(ConnectionError):
             self.send_response(status)
             self.send_header("content-type", kind)
@@ -125,6 +118,12 @@ class _Handler(BaseHTTPRequestHandler):
 
     def log_message(self, *_: Any) -> None:
         pass
+
+
+def _frame(event: Json) -> str:
+    if "type" in event:
+        return f"event: {event['type']}\ndata: {json.dumps(event)}\n\n"
+    return f"data: {json.dumps(event)}\n\ndata: [DONE]\n\n"  # a chat completion comes as one chunk
 
 
 def _response(number: int, model: str, parts: Sequence[str | ToolCall]) -> Json:
