@@ -13,6 +13,8 @@ from innkeep.settings import PROJECT_PATH
 from tests.hosting.route_rules import SECRET, areas
 from tests.support import SAMPLE_AGENTS, said
 
+# The server updates these by itself, or whenever a session is used.
+DRIFTING = ("used_at", "disk_bytes")
 FROM_SANDBOX = """
 import aiohttp, yarl
 own = os.environ["IDENTITY_HEADER"]
@@ -82,10 +84,10 @@ class World:
         return reply["result"]
 
     def rows(self):
-        """Every row of every table but the journals, as text, without the time of its last use."""
+        """Every row of every table but the journals, as text, without the columns that drift."""
         journals = {table for area in self._areas for table in getattr(area, "JOURNALS", ())}
         tables = [table for table in metadata.tables.values() if table.name not in journals]
-        queries = {table.name: select(*(c for c in table.c if c.name != "used_at")) for table in tables}
+        queries = {table.name: select(*(c for c in table.c if c.name not in DRIFTING)) for table in tables}
         return self._database.read_now(
             lambda db: {f"{name}{tuple(row)}" for name, query in queries.items() for row in db.execute(query)}
         )
