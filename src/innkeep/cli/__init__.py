@@ -21,6 +21,7 @@ app = _App(name="innkeep", help="A self-hosted server for AI agents that serve m
 
 COMMANDS = {
     "demo": ("demo:demo", "Show two users of one agent being kept apart."),
+    "demo-travel": ("demo_travel:demo_travel", "Show three agents sharing only what they must."),
     "dev": ("dev:dev", "Serve an agent's folder, and deploy it on every change."),
     "serve": ("serve:serve", "Run the server."),
     "keys": ("keys:app", "Create, list and revoke API keys."),

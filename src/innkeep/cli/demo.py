@@ -7,14 +7,11 @@ from collections.abc import Callable
 from contextlib import ExitStack
 from pathlib import Path
 
-from rich.console import Console
-from rich.text import Text
-
 import innkeep
 from innkeep.agents.manifest import read_manifests
-from innkeep.cli import output
 from innkeep.cli.deploy import deploy_with_progress
 from innkeep.cli.lifetime import treat_termination_as_interrupt
+from innkeep.cli.showing import heading, line, verdict, without_server_settings
 from innkeep.client import Client, ClientError, LocalServer, turns
 from innkeep.client.api import openai_route, session_route
 
@@ -35,27 +32,18 @@ def demo(*, data: Path | None = None) -> None:
     [manifest] = read_manifests(EXAMPLE, os.environ)
     with ExitStack() as stack:
         folder = data or Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="innkeep-demo-")))
-        _heading("1. Start a server")
-        server = stack.enter_context(LocalServer(folder, environment=_without_server_settings()))
+        heading("1. Start a server")
+        server = stack.enter_context(LocalServer(folder, environment=without_server_settings()))
         client = stack.enter_context(Client(server.connection))
-        _line(server.connection.endpoint)
+        line(server.connection.endpoint)
 
-        _heading("2. Deploy an agent written for Foundry")
-        _line(f"{EXAMPLE}/main.py writes to ~/{NOTES_FILE}, and has no code about users.")
+        heading("2. Deploy an agent written for Foundry")
+        line(f"{EXAMPLE}/main.py writes to ~/{NOTES_FILE}, and has no code about users.")
         deploy_with_progress(client, manifest, show_log=False)
         _show_two_users(_Guest(client, "alice"), _Guest(client, "bob"))
 
-    _heading("Next: run this agent, or your own, and deploy it on every change")
-    _line(f"innkeep dev {shlex.quote(str(EXAMPLE))}")
-
-
-def _without_server_settings() -> dict[str, str]:
-    """A shell may be set up for a real server, which the demo must not touch."""
-    return {
-        name: value
-        for name, value in os.environ.items()
-        if not name.startswith("INNKEEP_") or name == "INNKEEP_BUILD_CACHE"
-    }
+    heading("Next: run this agent, or your own, and deploy it on every change")
+    line(f"innkeep dev {shlex.quote(str(EXAMPLE))}")
 
 
 class _Guest:
@@ -68,11 +56,11 @@ class _Guest:
         self.said: list[str] = []
 
     def tell(self, message: str) -> None:
-        _line(f"{self.name:>8}: {message}", "cyan")
+        line(f"{self.name:>8}: {message}", "cyan")
         response = turns.require_completed(turns.respond(self.client, AGENT, message, conversation=self.conversation))
         self.session = response["agent_session_id"]
         self.said.append(message)
-        _line(f"{AGENT:>8}: {turns.output_text(response)}")
+        line(f"{AGENT:>8}: {turns.output_text(response)}")
 
     def read_notes(self, owner: "_Guest") -> list[str]:
         path = f"{session_route(AGENT, owner.session)}/files/content"
@@ -90,17 +78,17 @@ class _Guest:
 
 
 def _show_two_users(alice: _Guest, bob: _Guest) -> None:
-    _heading("3. Two users talk to it, through one application key")
+    heading("3. Two users talk to it, through one application key")
     alice.tell("My door code is 4711")
     bob.tell("Buy oat milk")
     alice.tell("Dentist on Friday")
 
-    _heading("4. Each has their own files and history")
+    heading("4. Each has their own files and history")
     for guest in (alice, bob):
         for what, found in ((NOTES_FILE, guest.read_notes(guest)), ("history", guest.read_history(guest))):
-            _verdict(f"{guest.name}'s {what}", " | ".join(found), as_expected=found == guest.said)
+            verdict(f"{guest.name}'s {what}", " | ".join(found), as_expected=found == guest.said)
 
-    _heading("5. Knowing the other's ids does not help")
+    heading("5. Knowing the other's ids does not help")
     for guest, owner in ((bob, alice), (alice, bob)):
         _expect_refusal(guest, f"reads {owner.name}'s {NOTES_FILE}", guest.read_notes, owner)
         _expect_refusal(guest, f"enters {owner.name}'s session", guest.enter_session, owner)
@@ -114,20 +102,6 @@ def _expect_refusal(guest: _Guest, what: str, attempt: Callable[[_Guest], object
     except ClientError as error:
         if error.status not in (403, 404):
             raise
-        _verdict(f"{guest.name} {what}", f"refused, {error.status} {error.code}", as_expected=True)
+        verdict(f"{guest.name} {what}", f"refused, {error.status} {error.code}", as_expected=True)
     else:
-        _verdict(f"{guest.name} {what}", "allowed", as_expected=False)
-
-
-def _verdict(what: str, outcome: str, *, as_expected: bool) -> None:
-    _line(f"{what:32} {outcome}", "green" if as_expected else "red")
-    if not as_expected:
-        raise ClientError(f"Wrong result for '{what}'. This is a fault in Innkeep: please report it.")
-
-
-def _heading(text: str) -> None:
-    Console().print(Text(f"\n{text}", "bold"), soft_wrap=True)
-
-
-def _line(text: str, style: str = "") -> None:
-    Console().print(Text(f"   {output.one_line(text)}", style), soft_wrap=True)
+        verdict(f"{guest.name} {what}", "allowed", as_expected=False)
