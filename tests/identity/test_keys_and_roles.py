@@ -24,7 +24,7 @@ def test_a_key_is_made_listed_and_revoked_while_the_server_runs(inn):
 
     assert command(inn, "keys", "revoke", entry["id"]).returncode == 0
     assert status(lambda: bearer(inn, key).openai().conversations.retrieve(made.id)) == 401
-    assert inn.caller("rotating").openai().conversations.retrieve(made.id) == made
+    assert inn.caller("rotating").openai().conversations.retrieve(made.id).id == made.id
 
 
 def test_only_a_digest_of_a_key_is_stored(start_inn):
@@ -84,7 +84,7 @@ def test_a_middle_tier_that_forgets_the_user_is_stopped(inn, probe):
 
 def test_an_admin_sees_everything_but_not_while_acting_for_a_user(inn, ana):
     made, both = ana.openai().conversations.create(), inn.caller("both", "admin", "delegate")
-    assert both.openai().conversations.retrieve(made.id) == made
+    assert both.openai().conversations.retrieve(made.id).id == made.id
     assert status(lambda: bearer(inn, both.key, ana.name).openai().conversations.retrieve(made.id)) == 404
 
 

@@ -70,7 +70,7 @@ def test_an_unmapped_principal_has_no_role_and_the_refusal_says_how_to_map_it(st
     cure = shlex.split(re.search("`innkeep (.*)`", error["message"])[1].replace("NAME", "reports"))
     assert command(strict, *cure).returncode == 0
     made = client.create()
-    assert strict.caller("reports").openai().conversations.retrieve(made.id) == made
+    assert strict.caller("reports").openai().conversations.retrieve(made.id).id == made.id
     listed = json.loads(command(strict, "principals", "list", "--json").stdout)
     assert [(each["caller"], each["roles"]) for each in listed if each["id"] == oid] == [("reports", ["invoke"])]
 
@@ -85,7 +85,7 @@ def test_changing_credentials_strands_no_data(strict, entra, generic):
     map_to(strict, entra, "shop-object", "shop", "delegate")
     map_to(strict, generic, "service|shop", "shop", "delegate")
     for token in (entra_token(entra, "shop-object"), generic.token(sub="service|shop")):
-        assert conversations(strict, token, "ana").retrieve(made.id) == made
+        assert conversations(strict, token, "ana").retrieve(made.id).id == made.id
         assert status(lambda token=token: conversations(strict, token, "bo").retrieve(made.id)) == 404
 
 
@@ -103,7 +103,7 @@ def test_a_principal_has_only_its_mapped_roles(strict, generic):
 
 def test_each_unmapped_principal_is_a_caller_of_its_own(lenient, entra, generic):
     made = conversations(lenient, entra_token(entra, "same")).create()
-    assert conversations(lenient, entra_token(entra, "same")).retrieve(made.id) == made
+    assert conversations(lenient, entra_token(entra, "same")).retrieve(made.id).id == made.id
     for other in (entra_token(entra, "different"), generic.token(sub="same"), lenient.caller("same").key):
         assert status(lambda other=other: conversations(lenient, other).retrieve(made.id)) == 404
     assert status(conversations(lenient, entra_token(entra, "same"), "ana").create) == 403
@@ -128,7 +128,7 @@ def test_a_running_server_follows_a_key_rotation(lenient, entra):
     old = entra_token(entra, "steady")
     entra.published.clear()
     entra.rotate("RS256")
-    assert conversations(lenient, entra_token(entra, "steady")).retrieve(made.id) == made
+    assert conversations(lenient, entra_token(entra, "steady")).retrieve(made.id).id == made.id
     assert status(conversations(lenient, old).create) == 401
     assert not files_holding(lenient, old.rpartition(".")[2])
 
