@@ -16,8 +16,7 @@ from innkeep.memory.service import Memories
 from innkeep.models.proxy import ModelProxy
 from innkeep.models.upstream import Upstream
 from innkeep.prompts.runner import PromptRunner
-from innkeep.sandbox.interface import Backend
-from innkeep.sandbox.namespaces import NamespaceBackend, NamespaceJobs
+from innkeep.sandbox import backends
 from innkeep.sessions.fleet import Fleet
 from innkeep.sessions.launcher import Launcher
 from innkeep.sessions.logs import SessionLogs
@@ -46,13 +45,12 @@ class Services:
         self.memories = Memories(settings, database, self.upstream)
         self.prompts = PromptRunner(database, self.models, self.memories)
 
-        self.backend: Backend = NamespaceBackend(
-            data, fork=settings.session_start == "fork", egress_private_hosts=settings.egress_private_hosts
-        )
+        sandboxing = backends.choose(settings)
+        self.backend = sandboxing.backend
         self.artifacts = Artifacts(data)
         self.launcher = Launcher(settings, self.artifacts, self.backend, own_ca=own_ca, all_cas=all_cas)
-        builder = Builder(NamespaceJobs(data), settings.build_cache or data / "build-cache")
-        self.deployer = Deployer(database, self.artifacts, builder, self.backend, self.launcher.prepare, self.tasks)
+        builder = Builder(sandboxing.jobs, settings.build_cache or data / "build-cache")
+        self.deployer = Deployer(database, self.artifacts, builder, sandboxing, self.launcher.prepare, self.tasks)
 
         self.logs = SessionLogs(data, settings.session_log_mb * MEBIBYTE)
         self.fleet = Fleet(settings, database, self.backend, self.launcher, self.logs)

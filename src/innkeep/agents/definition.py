@@ -16,6 +16,9 @@ DEFAULT_IDLE_SECONDS = 900
 _AGENT_NAME = re.compile(r"[A-Za-z0-9]([A-Za-z0-9-]{0,61}[A-Za-z0-9])?")
 _MEMORY = re.compile(r"(\d{1,20}(?:\.\d+)?) ?([MG])(i?)B?", re.IGNORECASE)
 _VARIABLE = re.compile(r"[A-Za-z_][A-Za-z0-9_]*")
+_IMAGE = re.compile(
+    r"([A-Za-z0-9][A-Za-z0-9.-]*(:\d+)?/)?[a-z0-9][a-z0-9._/-]*(:\w[\w.-]{0,127})?(@sha256:[0-9a-f]{64})?", re.ASCII
+)
 _RESERVED_PREFIXES = ("FOUNDRY_", "AGENT_", "IDENTITY_")
 _RESERVED_VARIABLES = ("HOME", "PORT", "AGENTSERVER_STATE_ROOT", "AGENTSERVER_TASKS_BACKEND")
 # Agent Framework's own switches only happen to start with a reserved prefix.
@@ -55,6 +58,24 @@ class CodeConfiguration(_Declared):
     content_hash: str | None = None
 
 
+class ContainerConfiguration(_Declared):
+    image: str = Field(max_length=512)
+    registry_connection_id: str | None = None
+
+    @field_validator("image")
+    @classmethod
+    def _check_image(cls, image: str) -> str:
+        if not _IMAGE.fullmatch(image := image.strip()):
+            raise ValueError('give a name such as "registry.example.com/team/agent:1.2", in lower case, with no scheme')
+        return image
+
+    @field_validator("registry_connection_id")
+    @classmethod
+    def _refuse_connection(cls, connection: str | None) -> None:
+        if connection:
+            raise ValueError("project connections are not served: leave it out, and give the server the credentials")
+
+
 class SessionConfiguration(_Declared):
     idle_timeout_seconds: int = Field(default=DEFAULT_IDLE_SECONDS, ge=1, le=14_400)
 
@@ -67,7 +88,8 @@ class HostedDefinition(_Declared):
     protocol_versions: list[ProtocolVersion] = Field(
         [ProtocolVersion(protocol="responses", version=CONTAINER_PROTOCOL)], min_length=1
     )
-    code_configuration: CodeConfiguration
+    code_configuration: CodeConfiguration | None = None
+    container_configuration: ContainerConfiguration | None = None
     session_configuration: SessionConfiguration = SessionConfiguration()
 
     @property
@@ -84,13 +106,17 @@ class HostedDefinition(_Declared):
             return given
         if given.get("egress_policy"):
             raise Invalid("`egress_policy` is not served. List hosts in the version metadata `egress_hosts`.")
-        if given.get("container_configuration"):
-            raise Invalid("`container_configuration` is not served. Deploy a code zip with `code_configuration`.")
         if given.get("container_protocol_versions"):
             raise Invalid(f"Rename `container_protocol_versions` to `protocol_versions`, with {CONTAINER_PROTOCOL}.")
         if given.get("rai_config"):
             raise Invalid("`rai_config` is not served: there is no content filter. Leave it out.")
         return {name: value for name, value in given.items() if value is not None}
+
+    @model_validator(mode="after")
+    def _has_code_or_image(self) -> Self:
+        if (self.code_configuration is None) == (self.container_configuration is None):
+            raise Invalid("Give exactly one of `code_configuration`, for a zip, and `container_configuration`.")
+        return self
 
     @field_validator("cpu")
     @classmethod

@@ -1,4 +1,4 @@
-"""Takes a code zip to an active version."""
+"""Takes a code zip or an image to an active version."""
 
 import asyncio
 import hashlib
@@ -20,7 +20,8 @@ from innkeep.agents.versions import Version
 from innkeep.db import Connection, Database
 from innkeep.errors import Invalid, Refusal
 from innkeep.ids import new_id
-from innkeep.sandbox.interface import Backend, Log, LogStream, SandboxError, StartMode
+from innkeep.sandbox.backends import Sandboxing
+from innkeep.sandbox.interface import Log, LogStream, SandboxError, StartMode
 from innkeep.tasks import Tasks
 
 logger = logging.getLogger(__name__)
@@ -36,17 +37,24 @@ class Deployer:
         database: Database,
         artifacts: Artifacts,
         builder: Builder,
-        backend: Backend,
+        sandboxing: Sandboxing,
         prepare: Callable[[Version, Log], Awaitable[StartMode]],
         tasks: Tasks,
     ) -> None:
         self._database, self._artifacts, self._builder = database, artifacts, builder
-        self._backend, self._prepare, self._tasks = backend, prepare, tasks
+        self._backend, self._prepare, self._tasks = sandboxing.backend, prepare, tasks
+        self._runs_images = sandboxing.runs_images
         self._builds: dict[str, asyncio.Task[None]] = {}
         self._slots = asyncio.Semaphore(CONCURRENT_BUILDS)
 
     async def deploy(
-        self, name: str, request: VersionRequest, code: BinaryIO, *, sha256: str | None, must_be_new: bool = False
+        self,
+        name: str,
+        request: VersionRequest,
+        code: BinaryIO | None,
+        *,
+        sha256: str | None = None,
+        must_be_new: bool = False,
     ) -> Version:
         """Store a version and start its build. What can be refused at once is, and then nothing is kept."""
         await self._require_sandboxes()
@@ -106,7 +114,8 @@ class Deployer:
                 start_mode = await self._build_logged(version, last_lines)
         except (BuildFailed, SandboxError, Refusal, OSError) as error:
             message = "\n".join([str(error), "", "The end of the build log:", *last_lines])
-            await self._database.write(versions.fail, version.id, "CodeError", message)
+            code = "CodeError" if version.hosted.code_configuration else "ImageError"
+            await self._database.write(versions.fail, version.id, code, message)
         except Exception:
             logger.exception("build crashed", extra={"agent": version.agent_name, "version": version.number})
             await self._database.write(versions.fail, version.id, "server_error", "See the server's log for why.")
@@ -115,6 +124,7 @@ class Deployer:
 
     async def _build_logged(self, version: Version, last_lines: deque[str]) -> StartMode:
         code, folder = version.hosted.code_configuration, self._artifacts.program(version.id)
+        folder.parent.mkdir(exist_ok=True)
         with self._artifacts.build_log(version.id).open("w", encoding="utf-8", buffering=1) as file:
 
             def log(_: LogStream, line: str) -> None:
@@ -123,13 +133,21 @@ class Deployer:
                     print(line, file=file)
 
             await asyncio.to_thread(shutil.rmtree, folder, ignore_errors=True)
-            await self._builder.build(
-                self._artifacts.code_zip(version.id),
-                folder,
-                runtime=await asyncio.to_thread(find_runtime, code.runtime),
-                resolution=code.dependency_resolution,
-                log=log,
-            )
+            if code:
+                await self._builder.build(
+                    self._artifacts.code_zip(version.id),
+                    folder,
+                    runtime=await asyncio.to_thread(find_runtime, code.runtime),
+                    resolution=code.dependency_resolution,
+                    log=log,
+                )
+            elif self._runs_images:
+                folder.mkdir()
+            else:
+                raise SandboxError(
+                    "This server's sandboxes cannot run container images. "
+                    "Deploy the agent as code, or start the server with --sandbox kubernetes."
+                )
             return await self._prepare(version, log)
 
 
@@ -144,11 +162,19 @@ def add_version(
     return versions.add(db, agent.id, name, request, version_id)
 
 
-def _receive(request: VersionRequest, code: BinaryIO, expected_sha256: str | None, destination: Path) -> VersionRequest:
+def _receive(
+    request: VersionRequest, code: BinaryIO | None, expected_sha256: str | None, destination: Path
+) -> VersionRequest:
     """Keep and check the zip. Returns `request` with the zip's digest filled in."""
     if request.definition.kind != "hosted":
         raise Invalid("A prompt agent has no code. Send its definition as JSON.")
     configuration = request.definition.code_configuration
+    if configuration is None:
+        if code:
+            raise Invalid("A version made from an image has no code. Send its definition as JSON.")
+        return request
+    if code is None:
+        raise Invalid("A hosted agent needs its code. Send multipart/form-data with the parts `metadata` and `code`.")
     find_runtime(configuration.runtime)
     destination.parent.mkdir()
     with destination.open("w+b") as file:

@@ -45,11 +45,11 @@ def _hosted_versions(db: Connection) -> list[Version]:
 
 
 def _version(version: Version, settings: Settings, runtimes: list[str]) -> Finding:
-    topic, runtime = f"{version.agent_name}:{version.number}", version.hosted.code_configuration.runtime
+    topic, code = f"{version.agent_name}:{version.number}", version.hosted.code_configuration
     if version.status == "failed":
         return Finding(topic, "degraded", "Its build failed. The version's `error` says why.")
-    if runtime.lower() not in runtimes:
-        return Finding(topic, "broken", f"It needs {runtime}, which is no longer on this host. Install that again.")
+    if code and code.runtime.lower() not in runtimes:
+        return Finding(topic, "broken", f"It needs {code.runtime}, which this host no longer has. Install that again.")
     if version.status == "creating" or version.start_mode is None:
         return Finding(topic, "ok", "It is being built.")
     if version.start_mode["kind"] == "fork" and settings.session_start == "fork":

@@ -6,9 +6,10 @@ from collections.abc import AsyncIterable, AsyncIterator, Callable, Mapping, Seq
 from contextlib import AbstractAsyncContextManager
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Literal, Protocol
+from typing import TYPE_CHECKING, Literal, Protocol
 
-import aiohttp
+if TYPE_CHECKING:  # Helpers inside sandboxes import this module, and have only the standard library.
+    import aiohttp
 
 # What every sandbox looks like from inside.
 HOME = "/home/session"
@@ -49,6 +50,9 @@ class Program:
     egress_hosts: Sequence[str] = ()
     mounts: Mapping[str, Path] = field(default_factory=dict)
     """Further read-only files and folders, by their path inside."""
+    image: str | None = None
+    """A container image that runs in place of code, with its own entry point and working folder, and its variables
+    beneath `environment`. Then `command` is empty, `folder` starts empty, and `python` is the server's own."""
 
 
 @dataclass(frozen=True)
@@ -137,7 +141,7 @@ class Volume(Protocol):
 
 class Sandbox(Protocol):
     @property
-    def http(self) -> aiohttp.ClientSession:
+    def http(self) -> "aiohttp.ClientSession":
         """A client for the agent's port: no cookies, no time limit, no decompression, and paths for URLs."""
 
     async def wait(self) -> str:

@@ -2,6 +2,7 @@
 
 import asyncio
 import hashlib
+import sys
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from pathlib import Path
@@ -22,9 +23,9 @@ TOKEN_PORT = 8444
 TOKEN_PATH = "/token"
 CA_BUNDLE = "/etc/innkeep/ca.pem"
 
+# An image brings its own.
+_FOR_CODE = {"PATH": f"{inside.DEPENDENCIES}/bin:/usr/local/bin:/usr/bin:/bin", "LANG": "C.UTF-8"}
 _DEFAULTS = {
-    "PATH": f"{inside.DEPENDENCIES}/bin:/usr/local/bin:/usr/bin:/bin",
-    "LANG": "C.UTF-8",
     "PYTHONUNBUFFERED": "1",
     "AZURE_TOKEN_CREDENTIALS": "ManagedIdentityCredential",
     **QUIET,
@@ -77,14 +78,17 @@ class Launcher:
 
     def _program(self, version: Version) -> Program:
         definition, settings = version.hosted, self._settings
+        code, container = definition.code_configuration, definition.container_configuration
         egress_hosts = version.listed("egress_hosts")
         names = {"FOUNDRY_AGENT_NAME": version.agent_name, "FOUNDRY_AGENT_VERSION": version.number}
+        environment = _DEFAULTS | definition.environment_variables | _FIXED | names
         return Program(
             id=version.id,
             folder=self._artifacts.program(version.id),
-            python=find_runtime(definition.code_configuration.runtime).prefix,
-            command=definition.code_configuration.entry_point,
-            environment=kit.with_kit(_DEFAULTS | definition.environment_variables | _FIXED | names),
+            python=find_runtime(code.runtime).prefix if code else Path(sys.base_prefix),
+            command=code.entry_point if code else (),
+            image=container.image if container else None,
+            environment=kit.with_kit(_FOR_CODE | environment) if code else environment,
             limits=Limits(
                 cpus=float(definition.cpu),
                 memory_bytes=definition.memory_bytes,
@@ -93,5 +97,5 @@ class Launcher:
             ),
             egress_hosts=egress_hosts,
             # Each TLS client parses the whole bundle, so the public roots go only where they can be of use.
-            mounts={CA_BUNDLE: self._all_cas if egress_hosts else self._own_ca, **kit.MOUNTS},
+            mounts={CA_BUNDLE: self._all_cas if egress_hosts else self._own_ca, **(kit.MOUNTS if code else {})},
         )

@@ -31,7 +31,7 @@ async def deploy(call: Call, agent: str | None, *, must_be_new: bool = False) ->
         request = validated(VersionRequest, envelope)
         if request.definition.kind == "prompt":
             return await call.database.write(add_version, _name(agent, envelope), request, must_be_new=must_be_new)
-        raise Invalid("A hosted agent needs its code. Send multipart/form-data with the parts `metadata` and `code`.")
+        return await call.services.deployer.deploy(_name(agent, envelope), request, None, must_be_new=must_be_new)
     call.body_limit = MAX_ZIP_BYTES + MEBIBYTE
     async with call.form(max_files=2, max_fields=4) as form:
         metadata, code = form.get("metadata"), form.get("code")
@@ -96,11 +96,11 @@ async def download_code(call: Call, agent: str, agent_version: str | None = None
 
     version = await call.database.read(read)
     assert version, "an agent goes with its last version"
-    if not version.definition.get("code_configuration"):
+    if not (code := version.definition.get("code_configuration")):
         raise Conflict(f"Version {version.number} of {agent} was not made from code.", code="AgentNotCodeBased")
     headers = {
         "x-ms-agent-version": version.number,
-        SHA256_HEADER: version.hosted.code_configuration.content_hash or "",
+        SHA256_HEADER: code["content_hash"],
     }
     return FileResponse(
         await call.services.deployer.code_zip(version.id), headers=headers, media_type="application/zip"
