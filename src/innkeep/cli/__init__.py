@@ -26,6 +26,7 @@ COMMANDS = {
     "serve": ("serve:serve", "Run the server."),
     "keys": ("keys:app", "Create, list and revoke API keys."),
     "principals": ("principals:app", "Map OIDC principals to callers."),
+    "database": ("database:app", "Move an installation to PostgreSQL."),
     "deploy": ("deploy:deploy", "Deploy the agents in a folder."),
     "invoke": ("invoke:invoke", "Send an agent a message."),
     "agents": ("agents:app", "List and manage agents and their versions."),

@@ -6,7 +6,7 @@ from typing import Annotated
 from cyclopts import App, Parameter
 
 from innkeep.cli import output
-from innkeep.cli.options import AsJson, DataFolder
+from innkeep.cli.options import AsJson, DatabaseUrl, DataFolder
 from innkeep.db import Database
 from innkeep.identity import Role, principals
 from innkeep.settings import DEFAULT_DATA
@@ -27,6 +27,7 @@ def add(
     role: list[Role],
     leave_data: Annotated[bool, Parameter(negative=())] = False,
     data: DataFolder = DEFAULT_DATA,
+    database: DatabaseUrl = None,
 ) -> None:
     """Let a principal's tokens authenticate a caller, or change their roles.
 
@@ -40,12 +41,12 @@ def add(
         Go ahead although what the principal stored while it was unmapped will be out of its reach.
     """
     principal = principals.named(issuer, principal_id)
-    with Database(data) as database:
-        database.write_now(principals.add, principal, name, role, leave_data=leave_data)
+    with Database(data, database) as opened:
+        opened.write_now(principals.add, principal, name, role, leave_data=leave_data)
 
 
 @app.command(name="list")
-def list_principals(*, as_json: AsJson = False, data: DataFolder = DEFAULT_DATA) -> None:
+def list_principals(*, as_json: AsJson = False, data: DataFolder = DEFAULT_DATA, database: DatabaseUrl = None) -> None:
     """List the mapped principals."""
     columns: output.Columns = {
         "Caller": lambda principal: principal["caller"],
@@ -54,14 +55,16 @@ def list_principals(*, as_json: AsJson = False, data: DataFolder = DEFAULT_DATA)
         "Roles": lambda principal: ",".join(principal["roles"]),
         "Created": lambda principal: output.local_time(principal["created_at"]),
     }
-    with Database(data) as database:
-        records = map(asdict, database.read_now(principals.list_all))
+    with Database(data, database) as opened:
+        records = map(asdict, opened.read_now(principals.list_all))
     output.write_listing(records, columns, as_json=as_json, empty="No principals. `innkeep principals add` maps one.")
 
 
 @app.command
-def remove(*, issuer: Issuer, principal_id: PrincipalId, data: DataFolder = DEFAULT_DATA) -> None:
+def remove(
+    *, issuer: Issuer, principal_id: PrincipalId, data: DataFolder = DEFAULT_DATA, database: DatabaseUrl = None
+) -> None:
     """Unmap a principal from now on. Its caller keeps the data."""
     principal = principals.named(issuer, principal_id)
-    with Database(data) as database:
-        database.write_now(principals.remove, principal)
+    with Database(data, database) as opened:
+        opened.write_now(principals.remove, principal)

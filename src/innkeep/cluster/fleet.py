@@ -1,12 +1,13 @@
 """The sandboxes of all servers, as one fleet. A session's lease says which server runs its sandbox."""
 
 import asyncio
-import math
+import functools
+import inspect
 import time
 from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import asynccontextmanager, suppress
 from dataclasses import replace
-from typing import Any
+from typing import Any, cast
 
 from innkeep.agents.versions import Version
 from innkeep.cluster.leases import HeldElsewhere, Lease, Leases
@@ -14,13 +15,12 @@ from innkeep.cluster.logs import SharedLogs
 from innkeep.cluster.membership import Member, Membership
 from innkeep.cluster.peers import PATIENCE_SECONDS, PeerLost, Peers
 from innkeep.cluster.remote import Host, RemoteSession
-from innkeep.db import patiently
-from innkeep.db.store import T
-from innkeep.errors import Unavailable
+from innkeep.db.store import T, Unreachable
+from innkeep.errors import Refusal, Unavailable
 from innkeep.identity import Subject
 from innkeep.sandbox.interface import Launch, SandboxError
 from innkeep.sessions import records
-from innkeep.sessions.fleet import STOP_GRACE_SECONDS, Fleet
+from innkeep.sessions.fleet import SHUTDOWN_GRACE_SECONDS, STOP_GRACE_SECONDS, Fleet, Procedure
 from innkeep.sessions.live import LiveSession, Turn
 from innkeep.sessions.records import Session
 
@@ -39,10 +39,11 @@ class SharedFleet(Fleet):
         super().__init__(*parts)
         self._leases, self._peers, self._provide = leases, peers, provide
         self._held: dict[str, Lease] = {}
+        self._leaving = False
         self.logs = SharedLogs(self._logs, self._database, membership, peers, self.live.__contains__)
         longest_turn = max(self._settings.turn_timeout, self._settings.background_timeout)
-        Host(peers, self.live, self._wake_here, longest_turn)
-        peers.offer("stop", self._stop_here)
+        Host(peers, self.live, self._wake_for_peer, longest_turn)
+        self._stop_anywhere = self.at_holder("stop", super().stop)
         membership.on_expulsion.append(self._kill_all)
 
     async def wake(self, session: Session, version: Version, subject: Subject, turn: Turn | None) -> LiveSession:
@@ -55,30 +56,44 @@ class SharedFleet(Fleet):
     async def stop(self, key: str, grace_seconds: float = STOP_GRACE_SECONDS) -> bool:
         if self.draining and key in self.live:
             return await super().stop(key, grace_seconds)
+        return await self._stop_anywhere(key, grace_seconds)
 
-        async def there(holder: Member) -> bool:
-            return bool(await self._peers.call(holder, "stop", key=key, grace_seconds=grace_seconds))
-
-        return await _at_holder(lambda: self._stop_here(key, grace_seconds), there)
-
-    async def remove(self, key: str) -> None:
-        await super().remove(key)
+    async def remove_log(self, key: str) -> None:
+        await super().remove_log(key)
         await self.logs.remove(key)
+
+    def at_holder(self, name: str, procedure: Procedure) -> Procedure:
+        """Arguments and the result may travel as JSON."""
+        signature = inspect.signature(procedure)
+
+        @functools.wraps(procedure)
+        async def here(**arguments: Any) -> Any:
+            async with self._hold(arguments["key"]):
+                return await procedure(**arguments)
+
+        async def anywhere(*given: Any, **named: Any) -> Any:
+            arguments = signature.bind(*given, **named).arguments
+            return await _at_holder(lambda: here(**arguments), lambda at: self._peers.call(at, name, **arguments))
+
+        self._peers.offer(name, here)
+        return cast(Procedure, anywhere)
 
     def log(self, key: str, *, follow: bool) -> AsyncIterator[list[bytes]]:
         return self.logs.read(key, follow=follow)
 
-    async def close(self) -> None:
-        """Turns that came through other servers get to finish. Each session is let go as soon as its own have."""
-        self.draining, deadline = True, time.monotonic() + self._settings.drain_timeout
+    async def finish_turns(self, seconds: float) -> None:
+        """Each session is let go as soon as its own turns are over, so that another server can have it."""
+        self._leaving, deadline = True, time.monotonic() + seconds
 
         async def let_go(live: LiveSession) -> None:
-            while _is_answering(live) and time.monotonic() < deadline:
+            while _is_answering(live):
+                if time.monotonic() > deadline:
+                    return
                 await asyncio.sleep(RETRY_SECONDS)
-            await self.stop(live.session.key)
+            live.ask_to_stop(SHUTDOWN_GRACE_SECONDS)
 
         await asyncio.gather(*map(let_go, self.live.values()))
-        await super().close()
+        await super().finish_turns(deadline - time.monotonic())
 
     async def take_over(self, key: str) -> None:
         """Clear up after a session's last holder, unless a living server has the session."""
@@ -88,14 +103,16 @@ class SharedFleet(Fleet):
                 await self._settle(lease)
 
     async def _wake_here(self, session: Session, version: Version, subject: Subject, turn: Turn | None) -> LiveSession:
-        if self.draining:
-            raise PeerLost
         async with self._hold(session.key):
             return await super().wake(session, version, subject, turn)
 
-    async def _stop_here(self, key: str, grace_seconds: float) -> bool:
-        async with self._hold(key):
-            return await super().stop(key, grace_seconds)
+    async def _wake_for_peer(
+        self, session: Session, version: Version, subject: Subject, turn: Turn | None
+    ) -> LiveSession:
+        live = self.live.get(session.key)
+        if self.draining or (self._leaving and not (live and live.open_turns)):
+            raise PeerLost
+        return await self._wake_here(session, version, subject, turn)
 
     @asynccontextmanager
     async def _hold(self, key: str) -> AsyncIterator[None]:
@@ -123,10 +140,10 @@ class SharedFleet(Fleet):
     async def _end(self, live: LiveSession) -> None:
         if (lease := self._held.pop(live.session.key, None)) is None:
             return
-        # What a stopping server leaves unfinished is resumed by another. So is what it fails to record here.
+        # What a stopping server leaves unfinished passes to an heir. So does what cannot be recorded now.
         unfinished, recorded = self.draining and bool(live.open_turns), False
         try:
-            with patiently(0 if self.draining else math.inf):
+            with suppress(Refusal):
                 if await self._leases.still_holds(lease):
                     await super()._end(live)
                     recorded = True
@@ -141,19 +158,21 @@ class SharedFleet(Fleet):
 
 def _is_answering(live: LiveSession) -> bool:
     """A turn that has just settled has yet to be vouched for."""
-    return any(not turn.background for turn in live.open_turns.values()) or time.monotonic() - live.active_at < 0.5
+    return bool(live.open_turns) or time.monotonic() - live.active_at < 0.5
 
 
 async def _at_holder(here: Callable[[], Awaitable[T]], there: Callable[[Member], Awaitable[T]]) -> T:
-    """While a holder is silent and not yet expelled, the request waits."""
+    """While the holder is silent, leaving or cut off from the database, the request waits for the lease to move."""
     deadline = time.monotonic() + PATIENCE_SECONDS
     while True:
         try:
-            try:
-                return await here()
-            except HeldElsewhere as held:
-                return await there(held.holder)
+            return await here()
+        except HeldElsewhere as held:
+            holder = held.holder
+        try:
+            return await there(holder)
         except Unavailable as refusal:
-            if time.monotonic() > deadline or not (isinstance(refusal, PeerLost) or refusal.code == HeldElsewhere.code):
+            may_move = isinstance(refusal, PeerLost) or refusal.code in (HeldElsewhere.code, Unreachable.code)
+            if not may_move or time.monotonic() > deadline:
                 raise
         await asyncio.sleep(RETRY_SECONDS)

@@ -129,7 +129,6 @@ class Peers:
     @web.middleware
     async def _answer(self, request: web.Request, handler: Handler) -> web.StreamResponse:
         try:
-            await self._membership.confirm()
             if request.headers.get(_ADDRESSEE_HEADER) != self._membership.me.id:
                 raise PeerLost  # it was meant for an earlier server at this address
             return await handler(request)

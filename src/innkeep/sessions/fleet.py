@@ -2,9 +2,9 @@
 
 import asyncio
 import time
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import suppress
-from typing import Protocol
+from typing import Any, Protocol, TypeVar
 
 import aiohttp
 
@@ -29,6 +29,8 @@ from innkeep.tasks import Tasks
 STOP_GRACE_SECONDS = 32
 # Turns have had the drain timeout by then, and both together fit in the 30 seconds that orchestrators allow.
 SHUTDOWN_GRACE_SECONDS = 5
+
+Procedure = TypeVar("Procedure", bound=Callable[..., Awaitable[Any]])
 
 
 class Lifecycle(Protocol):
@@ -95,7 +97,14 @@ class Fleet:
         """Remove a deleted session's sandbox, files and log."""
         await self.stop(key, grace_seconds=0)
         await self._backend.volume(key).destroy()
+        await self.remove_log(key)
+
+    async def remove_log(self, key: str) -> None:
         self._logs.remove(key)
+
+    def at_holder(self, name: str, procedure: Procedure) -> Procedure:
+        """Make a procedure, whose first argument is a session's `key`, run on the server that has that session."""
+        return procedure
 
     def log(self, key: str, *, follow: bool) -> AsyncIterator[list[bytes]]:
         return self._logs.follow(key, lambda: follow and key in self.live)

@@ -8,6 +8,7 @@ from innkeep.agents.versions import Version
 from innkeep.conversations import responses
 from innkeep.conversations.responses import Stored
 from innkeep.db import Connection, Database
+from innkeep.db.tables.conversations import responses as response_rows
 from innkeep.errors import Refusal
 from innkeep.identity import Subject, subjects
 from innkeep.sandbox.interface import Backend
@@ -50,8 +51,9 @@ class Recovery:
         await self._pick_up(await self._database.read(responses.unfinished))
 
     async def after_takeover(self, session_key: str) -> None:
-        """The server that ran this session has gone."""
-        await self._pick_up(await self._database.read(responses.unfinished_in, session_key))
+        """The server that ran this session has gone. If the session was deleted, its responses name none."""
+        named = response_rows.c.session_key
+        await self._pick_up(await self._database.read(responses.unfinished, (named == session_key) | named.is_(None)))
 
     def resume(self, stored: Stored) -> None:
         if stored.session_key and stored.session_key not in self._fleet.live:
