@@ -158,15 +158,14 @@ def test_a_cycle_ends_in_an_error_that_shows_it(ana, aide, third):
 @pytest.mark.parametrize("ending", ["hang up", "cancel", "answer early"])
 def test_cancellation_reaches_every_callee(ana, head, third, ending):
     inner = program(f"await call('third', {WAITING!r})")
-    waiting = program(f"await call('aide', {inner!r})")
+    waiting = program(f"async def speak():\n    yield 'Asking.'\n    await call('aide', {inner!r})\npieces = speak()")
 
     def deepest_has(name):
         made = records(ana)
         return len(made) == 2 and has_file(ana, third, made[1]["callee_session_id"], name)
 
     if ending == "hang up":
-        code = f"async def speak():\n    yield 'Asking.'\n    await call('aide', {inner!r})\npieces = speak()"
-        with ana.say(head, program(code), stream=True):
+        with ana.say(head, waiting, stream=True):
             until(lambda: deepest_has("begun"))
     elif ending == "cancel":
         response = ana.say(head, waiting, background=True)
