@@ -64,7 +64,10 @@ class Mem0:
         @cache
         def vectors(text):
             terms = sparse(lemmas(text))
-            return {"": embedded(text), "bm25": SparseVector(indices=terms.indices.tolist(), values=terms.values.tolist())}
+            return {
+                "": embedded(text),
+                "bm25": SparseVector(indices=terms.indices.tolist(), values=terms.values.tolist()),
+            }
 
         store = self._memory.vector_store
         points = [
@@ -78,7 +81,9 @@ class Mem0:
         store.client._client.upsert(store.collection_name, points)
 
     def search(self, scope: str, query: str) -> list[str]:
-        return [hit["memory"] for hit in self._memory.search(query, filters={"user_id": scope}, top_k=RESULTS)["results"]]
+        return [
+            hit["memory"] for hit in self._memory.search(query, filters={"user_id": scope}, top_k=RESULTS)["results"]
+        ]
 
 
 class LangGraph:

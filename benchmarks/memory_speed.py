@@ -50,7 +50,9 @@ def _fill(db: Connection, texts: list[str], users: int, each: int) -> None:
     """The rows that `create_memory` writes, a user to a scope."""
     store = stores.create(db, stores.NewStore(name=STORE, definition=DEFINITION))
     caller_id, names = callers.ensure_id(db, LOCAL_CALLER), list(map(_user, range(users)))
-    db.execute(subject_rows.insert(), [{"id": n, "caller_id": caller_id, "user_name": n, "created_at": 0} for n in names])
+    db.execute(
+        subject_rows.insert(), [{"id": n, "caller_id": caller_id, "user_name": n, "created_at": 0} for n in names]
+    )
     scope = {"store_id": store.id, "label": "", "revision": 1}
     db.execute(memory_scopes.insert(), [{"id": name, "subject_id": name, **scope} for name in names])
     packed = {text: pack(np.array(embedded(text))) for text in texts}
@@ -70,7 +72,7 @@ def _filled(cleanup: ExitStack, texts: list[str], users: int, each: int) -> tupl
 
 
 async def _in_process(database: Database, peer: LangGraph, questions: list[str]) -> list[list[float]]:
-    """The service's own path: authorise, check the scope's revision, rank. Each scope's first search, then its second."""
+    """The service's own path: authorise, check the scope's revision, rank. Each scope is searched twice."""
     upstream = Upstream(Settings())
     memories, medians = Memories(Settings(), database, upstream), []
     for _ in range(2):
@@ -78,7 +80,9 @@ async def _in_process(database: Database, peer: LangGraph, questions: list[str])
         for user in map(_user, range(1000)):
             question = random.choice(questions)
             query = Query(question, np.array(embedded(question), np.float32))
-            address = Address(Asker.for_agent("benchmark", database.read_now(subjects.by_id, user), granted=True), STORE)
+            address = Address(
+                Asker.for_agent("benchmark", database.read_now(subjects.by_id, user), granted=True), STORE
+            )
             began = time.perf_counter()
             found = await memories.recall.search(await memories.open(address, Use.READ), query, RESULTS)
             times.append((time.perf_counter() - began, seconds(partial(peer.search, user, question))))
@@ -109,7 +113,9 @@ def measure(path: Path) -> Iterator[Row]:
         cold, warm = uvloop.run(_in_process(database, LangGraph(folder, _contents(texts, 1000, 100)), questions))
         for name, (ours, peer), target in (("cached", warm, "at least 2x"), ("not yet cached", cold, "")):
             name = f"Search in process, 100,000 memories in 1,000 scopes, {name}"
-            yield Row(name, f"{ours * 1000:.2f} ms", f"LangGraph {peer * 1000:.2f} ms", f"{peer / ours:.1f}x as fast", target)
+            yield Row(
+                name, f"{ours * 1000:.2f} ms", f"LangGraph {peer * 1000:.2f} ms", f"{peer / ours:.1f}x as fast", target
+            )
 
         huge, _ = _filled(cleanup, texts, 100_000, 10)
         searches = _over_https(server, 1000, questions), _over_https(huge, 100_000, questions)
@@ -126,7 +132,9 @@ def measure(path: Path) -> Iterator[Row]:
             warm_up=1,
         )
         name = "Search over HTTPS, embedding included, 100,000 memories"
-        yield Row(name, ms(ours / 10), f"mem0 in process {ms(peer)}", f"{peer / ours * 10:.0f}x as fast", "at least 100x")
+        yield Row(
+            name, ms(ours / 10), f"mem0 in process {ms(peer)}", f"{peer / ours * 10:.0f}x as fast", "at least 100x"
+        )
 
 
 if __name__ == "__main__":

@@ -8,8 +8,8 @@ from functools import cache
 from pathlib import Path
 
 import numpy as np
-from benchmarks.memory_locomo import RESULTS, load, recall
 
+from benchmarks.memory_locomo import RESULTS, load, recall
 from innkeep.memory import verbatim
 from innkeep.memory.index import WEIGHTS, Entry, Query, ScopeIndex
 from innkeep.memory.records import Memory

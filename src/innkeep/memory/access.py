@@ -1,6 +1,6 @@
 """Whose memories a request means, and whether it may have them. Every route to a memory passes through here."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from enum import Enum, auto
 from typing import Self
 
@@ -8,7 +8,7 @@ from sqlalchemy import Table, bindparam, select
 
 from innkeep.db import Connection
 from innkeep.db.tables.identity import callers
-from innkeep.db.tables.memory import memory_scopes
+from innkeep.db.tables.memory import memory_scopes, memory_stores
 from innkeep.errors import Forbidden, Invalid, NotFound
 from innkeep.identity import Actor, Role, Subject, subjects
 from innkeep.ids import new_id
@@ -18,10 +18,14 @@ from innkeep.memory.stores import Store
 OWN_SCOPE = "{{$userId}}"
 MEMORY_USER_HEADER = "x-memory-user-id"
 
-_LABELS = select(memory_scopes.c.label, memory_scopes.c.id, memory_scopes.c.revision).where(
-    memory_scopes.c.subject_id == bindparam("subject"), memory_scopes.c.store_id == bindparam("store")
+_HELD = (memory_scopes.c.store_id == memory_stores.c.id) & (memory_scopes.c.subject_id == bindparam("subject"))
+# A search costs this one query: the store, and beside it each of the subject's rows in it.
+_EVERY_LABEL, _ONE_LABEL = (
+    stores.STORES.add_columns(*memory_scopes.c["label", "id", "revision"])
+    .outerjoin(memory_scopes, joined)
+    .where(memory_stores.c.name == bindparam("store"))
+    for joined in (_HELD, _HELD & (memory_scopes.c.label == bindparam("label")))
 )
-_ONE_LABEL = _LABELS.where(memory_scopes.c.label == bindparam("label"))
 
 
 class Use(Enum):
@@ -109,32 +113,27 @@ class Scope:
 
 
 def resolve(db: Connection, address: Address, use: Use, *, may_write: bool = False) -> Scope:
-    store = granted_store(db, address.asker.agent, address.store, use, may_write=may_write)
-    caller_id, user, label = _whose(db, address)
-    subject: Subject | None = address.asker.subject
-    if (caller_id, user) != (address.asker.subject.caller_id, address.asker.subject.user):
-        subject = (subjects.ensure if use is Use.ADD and may_write else subjects.find)(db, caller_id, user)
-    if subject is None:
-        if use is Use.ADD:
-            raise NeedsWrite
-        return Scope(store, user or address.scope, None, ())
+    asker, (caller_id, user, label) = address.asker, _whose(db, address)
+    subject = asker.subject
+    if (caller_id, user) != (subject.caller_id, subject.user):
+        found = (subjects.ensure if use is Use.ADD and may_write else subjects.find)(db, caller_id, user)
+        subject = found or subjects.stranger(caller_id, user)
+    label = address.label if label is None else "" if label == subject.id else label
 
-    label = label if label is not None else address.label
-    if label == subject.id:
-        label = ""
-    keys = {"subject": subject.id, "store": store.id, "label": label or ""}
-    rows = db.execute(_LABELS if label is None else _ONE_LABEL, keys).all()
-    revisions = tuple(sorted((row.id, row.revision) for row in rows))
-    scope = Scope(store, _name(address.asker, subject, label), None, revisions)
-    if own := next((row.id for row in rows if row.label == keys["label"]), None):
-        return replace(scope, id=own)
-    if use is not Use.ADD:
-        return scope
-    if not may_write:
-        raise NeedsWrite
-    new = {"id": new_id("scope"), "store_id": store.id, "subject_id": subject.id, "label": keys["label"], "revision": 0}
-    db.execute(memory_scopes.insert(), new)
-    return resolve(db, address, use)
+    keys = {"subject": subject.id, "store": address.store, "label": label or ""}
+    rows = [] if "\0" in address.store else db.execute(_EVERY_LABEL if label is None else _ONE_LABEL, keys).all()
+    if not rows:
+        raise stores.missing(address.store)
+    store = _granted(db, asker.agent, stores.build(rows[0][:-3]), use, may_write)
+    held = {row[-3]: (row[-2], row[-1]) for row in rows if row[-2]}
+    if use is Use.ADD and keys["label"] not in held:
+        if not may_write:
+            raise NeedsWrite
+        held[keys["label"]] = (scope_id := new_id("scope"), 0)
+        new = {"id": scope_id, "store_id": store.id, "subject_id": subject.id, "label": keys["label"], "revision": 0}
+        db.execute(memory_scopes.insert(), new)
+    own = held[keys["label"]][0] if keys["label"] in held else None
+    return Scope(store, _name(asker, subject, label), own, tuple(sorted(held.values())))
 
 
 def owning(
@@ -157,7 +156,10 @@ def missing(row_id: str) -> NotFound:
 
 
 def granted_store(db: Connection, agent: str | None, name: str, use: Use, *, may_write: bool = False) -> Store:
-    store = stores.get(db, name)
+    return _granted(db, agent, stores.get(db, name), use, may_write)
+
+
+def _granted(db: Connection, agent: str | None, store: Store, use: Use, may_write: bool) -> Store:
     if agent in (None, store.owner) or (use is Use.READ and agent in store.policy.readers):
         return store
     if agent and store.owner is None and agent not in store.policy.readers:
@@ -166,7 +168,7 @@ def granted_store(db: Connection, agent: str | None, name: str, use: Use, *, may
         return stores.claim(db, store, agent)
     verb, cure = ("read", "add it to `readers`") if use is Use.READ else ("write to", "make it the `owner`")
     raise Forbidden(
-        f"The agent {agent} may not {verb} the memory store {name}. An admin can {cure} in the store's metadata.",
+        f"The agent {agent} may not {verb} the memory store {store.name}. An admin can {cure} in its metadata.",
         code="memory_store_not_granted",
     )
 

@@ -4,12 +4,10 @@ The verdict only orders search results. Nothing is hidden or deleted on its stre
 """
 
 import re
-from functools import cached_property
+import string
+from collections.abc import Iterable, Iterator
 
-import numpy as np
-from numpy.typing import NDArray
-
-from innkeep.memory.text import fold
+from innkeep.memory.text import fold, words
 
 RELATED, ALIKE, SAME_SENTENCE = 0.2, 0.5, 0.6  # cosines
 
@@ -22,44 +20,46 @@ _ATTRIBUTES = {
     "diet": r"vegan|vegetarian|pescatarian|eats? meat|eating meat",
     "partner": r"married|divorced|engaged|single|widowed",
 }
-_BETWEEN = r"(?:(?:am|m|is|s|are|re|has|have|ve|now|just|recently|since|currently|also|finally|got|started|a) ){0,4}"
-_STATED = re.compile(
-    rf"(?:^|\b(?P<who>\w+) ){_BETWEEN}(?:{'|'.join(f'(?P<{name}>{form})' for name, form in _ATTRIBUTES.items())})\b"
-)
-_OWNED = re.compile(r"(?:^|\b(?:my|our|user s) )(?:new |current )?(\w+(?: \w+){0,2}?) (?:is|are|has changed)\b")
-_ONESELF = {None, "i", "we", "user", "she", "he", "they", "and", "but", "so", "actually", "now", "has", "have", "is"}
-_NOT_OWNED = {"it", "that", "this", "there", "what", "user", "she", "he", "they", "we", "you"}
+_STATED = re.compile(rf" (?:{'|'.join(_ATTRIBUTES.values())})\b")  # one pass, since most statements have none
+_OWNED = re.compile(r" (?:my|our|user s) (?:new |current )?(\w+(?: \w+){0,2}?) (?:is|are|has changed)\b")
+_AUXILIARY = frozenset(words("am m is s are re has have ve now just recently since currently also got started a"))
+_ONESELF = frozenset({"i", "we", "user", "she", "he", "they", "and", "but", "so", "actually"})
 _CHANGE = re.compile(
-    r"\b(?:no longer|any ?more|stopped|quit|gave up|switched|changed|moved|instead|now|these days|sold"
+    r" (?:no longer|any ?more|stopped|quit|gave up|switched|changed|moved|instead|now|these days|sold"
     r"|(?:do|does|am|is) not|don t|doesn t|m not)\b"
 )
-_NOT_A_WORD = re.compile(r"\W+")
+_NONE: frozenset[tuple[str, str]] = frozenset()
+_ONLY_WORDS = str.maketrans(string.punctuation + "\n\N{RIGHT SINGLE QUOTATION MARK}", " " * 34)
 
 
 class Claim:
-    """A statement, read only as far as a comparison needs."""
+    """What a comparison needs to know of a statement."""
 
-    def __init__(self, statement: str, terms: NDArray[np.int64]) -> None:
-        self._statement, self._terms = statement, terms
+    __slots__ = ("_announces_change", "_sketch", "attributes")
+
+    def __init__(self, statement: str, terms: Iterable[int]) -> None:
+        self._sketch = sum({1 << (term & 2047) for term in terms})  # a bit for each term
+        text = " " + " ".join(fold(statement).translate(_ONLY_WORDS).split())
+        self._announces_change = bool(_CHANGE.search(text))
+        self.attributes = frozenset(_attributes(text)) or _NONE
+        """Whose, and which."""
 
     def outdates(self, older: "Claim", likeness: float, fits_query_as_well: bool) -> bool:
-        if older._attributes and not older._attributes.isdisjoint(self._attributes):
+        if older.attributes and not older.attributes.isdisjoint(self.attributes):
             return True
-        if likeness < ALIKE:
+        overlap = (self._sketch & older._sketch).bit_count() / ((self._sketch | older._sketch).bit_count() or 1)
+        if likeness < ALIKE or overlap < 0.2:
             return False
-        mine, theirs = set(self._terms.tolist()), set(older._terms.tolist())
-        overlap = len(mine & theirs) / max(len(mine | theirs), 1)
-        if overlap >= 0.2 and _CHANGE.search(self._plain()):
-            return True
         # The same sentence with another value in it, in any language. Both may be true, so the query gets a say.
-        return fits_query_as_well and likeness > SAME_SENTENCE and overlap >= 0.33
+        same_sentence = likeness > SAME_SENTENCE and overlap >= 0.33 and fits_query_as_well
+        return same_sentence or self._announces_change
 
-    @cached_property
-    def _attributes(self) -> frozenset[tuple[str, str | None]]:
-        """Whose, and which."""
-        text = self._plain()
-        stated = {("" if m["who"] in _ONESELF else m["who"], m.lastgroup) for m in _STATED.finditer(text)}
-        return frozenset(stated | {("", thing) for thing in _OWNED.findall(text) if thing not in _NOT_OWNED})
 
-    def _plain(self) -> str:
-        return _NOT_A_WORD.sub(" ", fold(self._statement)).strip()
+def _attributes(text: str) -> Iterator[tuple[str, str]]:
+    for stated in _STATED.finditer(text):
+        before = reversed(text[max(stated.start() - 80, 0) : stated.start()].split())
+        who = next((word for word in before if word not in _AUXILIARY), "i")
+        which = next(name for name, form in _ATTRIBUTES.items() if re.fullmatch(form, stated[0][1:]))
+        yield "" if who in _ONESELF else who, which
+    for thing in _OWNED.findall(text):
+        yield "", thing

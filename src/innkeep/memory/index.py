@@ -4,11 +4,12 @@ import math
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from innkeep.memory.conflicts import RELATED, Claim
+from innkeep.memory.conflicts import ALIKE, RELATED, Claim
 from innkeep.memory.records import Memory
 from innkeep.memory.text import terms
 from innkeep.models.embedder import Vectors
@@ -36,7 +37,7 @@ TOPIC_REACH = 5
 MAX_QUERY_TERMS = 256
 _SMALL, _CROWDED = np.array(list(WEIGHTS.values()), np.float32).T
 _K1, _B = 1.2, 0.5
-_LEADERS, _RIVALS = 3, 32  # how many results are checked for being out of date, and against how many
+_LEADERS, _RIVALS = 3, 24  # how many results are checked for being out of date, and against how many
 
 _TIME = re.compile(r"\b(yesterday|today|tonight|tomorrow|ago|recently|since|last|next|(week|weekend|month|year)s?"
                    r"|(mon|tues|wednes|thurs|fri|satur|sun)days?|(19|20)\d\d)\b")  # fmt: skip
@@ -53,7 +54,8 @@ class Entry:
     def __init__(self, memory: Memory) -> None:
         text = memory.content.lower()
         self.memory = memory
-        self.terms = np.array([hash(term) for term in terms(text)], np.int64)
+        hashes = list(map(hash, terms(text)))
+        self.terms = np.array(hashes, np.int64)
         self.traits = (
             math.log(min(len(text), 300)),
             bool(_TIME.search(text)),
@@ -61,7 +63,7 @@ class Entry:
             "?" in text,
             bool(_NAME.search(memory.content)),
         )
-        self.claim = Claim(memory.content, self.terms)
+        self.claim = Claim(memory.content, hashes)
 
 
 @dataclass(frozen=True)
@@ -95,11 +97,11 @@ class ScopeIndex:
         self.expires_at = min(entry.memory.expires_at or math.inf for entry in entries)
         arrays = (value for value in vars(self).values() if isinstance(value, np.ndarray))
         self.size = sum(array.nbytes for array in arrays) + sum(
-            1200 + entry.memory.content.__sizeof__() + entry.terms.nbytes for entry in entries
+            1500 + entry.memory.content.__sizeof__() + entry.terms.nbytes for entry in entries
         )
 
     def _index_terms(self) -> None:
-        """Postings, as parallel arrays sorted by term."""
+        """A posting for each term of each memory, sorted by term: the row, the BM25 strength, whether it is first."""
         lengths = np.array([len(entry.terms) for entry in self.entries])
         found = np.concatenate([entry.terms for entry in self.entries])
         order = np.argsort(found, kind="stable")
@@ -107,68 +109,74 @@ class ScopeIndex:
         fresh = np.ones(len(found), bool)
         fresh[1:] = (found[1:] != found[:-1]) | (rows[1:] != rows[:-1])
         repeats = np.bincount(np.cumsum(fresh) - 1)
-        self._terms, self._rows = found[fresh], rows[fresh]
-        damping = _K1 * (1 - _B + _B * lengths[self._rows] / max(lengths.mean(), 1))
-        self._strengths = (repeats * (_K1 + 1) / (repeats + damping)).astype(np.float32)
-        self._openings = np.array([entry.terms[0] if len(entry.terms) else 0 for entry in self.entries])
+        self._terms, rows = found[fresh], rows[fresh]
+        damping = _K1 * (1 - _B + _B * lengths[rows] / max(lengths.mean(), 1))
+        openings = np.array([entry.terms[0] if len(entry.terms) else 0 for entry in self.entries])
+        columns = rows, repeats * (_K1 + 1) / (repeats + damping), openings[rows] == self._terms
+        self._postings = np.array(columns, np.float32).T.copy()
 
     def search(self, query: Query, limit: int) -> list[Memory]:
         signals = self.signals(query)
-        ranked = np.argsort(-(self._weights @ signals), kind="stable")[: max(limit, _RIVALS)]
+        ranked = (-self._weights.dot(signals)).argsort(kind="stable")[: max(limit, _RIVALS)]
         return [self.entries[row].memory for row in self._newer_first(ranked, query, signals[1])[:limit]]
 
     def signals(self, query: Query) -> Vectors:
         """A row for each of WEIGHTS, a column for each memory."""
         direction = query.vector - self._centre
-        direction *= query.trust / max(math.sqrt(direction @ direction), 1e-6)
-        meaning = (self.vectors @ direction - self._centre @ direction) / self._spread
+        direction *= query.trust / max(math.sqrt(direction.dot(direction)), 1e-6)
+        meaning = (self.vectors.dot(direction) - self._centre.dot(direction)) / self._spread
 
-        wanted = np.array([hash(term) for term in list(dict.fromkeys(terms(query.text)))[-MAX_QUERY_TERMS:]], np.int64)
-        shares, strengths = self._match(wanted)
-        wording = shares @ strengths
-        nearby = strengths.astype(bool).take(self._nearby, axis=1)
+        wanted = list(dict.fromkeys(map(hash, terms(query.text))))[-MAX_QUERY_TERMS:]
+        shares, strengths, opens = self._match(wanted)
+        wording = strengths.dot(shares)
+        nearby = strengths.astype(bool).take(self._nearby, axis=0)
         match = (meaning + 0.8 * wording).take(self._nearby)
-        return np.array(
-            [
-                meaning,
-                wording,
-                shares @ nearby[:, TOPIC_REACH - 2 : TOPIC_REACH + 1].any(axis=1),
-                shares @ nearby.any(axis=1),
-                match.max(axis=0),
-                match[TOPIC_REACH - 1] * self._after_question,
-                (self._openings == wanted[:, None]).any(axis=0),
-                self._traits[1] * bool(_WHEN.search(query.text)),
-                *self._traits,
-            ],
-            np.float32,
-        )
+        signals = np.empty((len(WEIGHTS), len(self.entries)), np.float32)
+        signals[0], signals[1] = meaning, wording
+        signals[2] = np.logical_or.reduce(nearby[TOPIC_REACH - 2 : TOPIC_REACH + 1]).dot(shares)
+        signals[3] = np.logical_or.reduce(nearby).dot(shares)
+        signals[4] = np.maximum.reduce(match)
+        signals[5] = match[TOPIC_REACH - 1] * self._after_question
+        signals[6] = opens
+        signals[7] = self._traits[1] if _WHEN.search(query.text) else 0
+        signals[8:] = self._traits
+        return signals
 
-    def _match(self, wanted: NDArray[np.int64]) -> tuple[Vectors, Vectors]:
-        """Each term's share of the query, by rarity, and its strength in each memory."""
-        count = len(self.entries)
-        strengths, rarity = np.zeros((len(wanted), count), np.float32), []
-        starts, ends = self._terms.searchsorted(wanted).tolist(), self._terms.searchsorted(wanted, "right").tolist()
-        for row, start, end in zip(strengths, starts, ends, strict=True):
-            row[self._rows[start:end]] = self._strengths[start:end]
-            # A term that no memory has still takes a share, or one chance word would count as a full match.
-            rarity.append(math.log((count + 1) / (max(end - start, 1) + 0.5)) * (1 if end > start else 0.5))
-        return np.array(rarity, np.float32) / (sum(rarity) or 1), strengths
+    def _match(self, wanted: list[int]) -> tuple[Vectors, Vectors, NDArray[Any]]:
+        """For the terms that occur: each one's share of the query, its strength in each memory, and which they open."""
+        count, keys = len(self.entries), np.array(wanted, np.int64)
+        starts, ends = self._terms.searchsorted(keys).tolist(), self._terms.searchsorted(keys, "right").tolist()
+        spans = [(start, end) for start, end in zip(starts, ends, strict=True) if end > start]
+        rarity = [math.log((count + 1) / (end - start + 0.5)) for start, end in spans]
+        # A term that no memory has still takes a share, or one chance word would count as a full match.
+        total = sum(rarity) + 0.5 * (len(wanted) - len(spans)) * math.log((count + 1) / 1.5)
+        postings = np.concatenate([self._postings[start:end] for start, end in spans] or [self._postings[:0]])
+        rows = postings[:, 0].astype(np.intp)
+        strengths = np.zeros((count, len(spans)), np.float32)
+        strengths[rows, np.arange(len(spans)).repeat([end - start for start, end in spans])] = postings[:, 1]
+        opens = np.bincount(rows, postings[:, 2], count)
+        return np.array([each / total for each in rarity], np.float32), strengths, opens
 
     def _newer_first(self, ranked: NDArray[np.intp], query: Query, wording: Vectors) -> list[int]:
         """Moves a memory just ahead of an older one that it contradicts, if it too bears on the query."""
         order: list[int] = ranked.tolist()
         rivals = ranked[:_RIVALS]
-        vectors, stated_at = self.vectors[rivals], self._stated_at[rivals]
-        relevance, likeness = vectors @ query.vector, vectors[:_LEADERS] @ vectors.T
-        newer, relevant = stated_at > stated_at[:_LEADERS, None], relevance > 0.45 * relevance[:_LEADERS, None]
-        leaders, suspects = (newer & relevant & (likeness > RELATED)).nonzero()
-        for _, leader, rival in sorted(
-            zip(stated_at[suspects].tolist(), leaders.tolist(), suspects.tolist(), strict=True)
-        ):
-            old, new = rivals.item(leader), rivals.item(rival)
-            if order.index(new) > order.index(old) and self.entries[new].claim.outdates(
-                self.entries[old].claim, likeness.item(leader, rival), wording.item(new) >= 0.8 * wording.item(old)
-            ):
-                order.remove(new)
-                order.insert(order.index(old), new)
+        vectors, rows = self.vectors.take(rivals, axis=0), order[:_RIVALS]
+        relevance, stated_at = vectors.dot(query.vector).tolist(), self._stated_at.take(rivals).tolist()
+        fit, moves = wording.take(rivals).tolist(), []
+        for old, likeness in enumerate(vectors[:_LEADERS].dot(vectors.T).tolist()):
+            claim = self.entries[rows[old]].claim
+            least = RELATED if claim.attributes else ALIKE
+            moves += [
+                (stated_at[new], rows[new], rows[old])
+                for new, alike in enumerate(likeness)
+                if alike > least
+                and stated_at[new] > stated_at[old]
+                and relevance[new] > 0.45 * relevance[old]
+                and self.entries[rows[new]].claim.outdates(claim, alike, fit[new] >= 0.8 * fit[old])
+            ]
+        for _, newer, older in sorted(moves):
+            if order.index(newer) > order.index(older):
+                order.remove(newer)
+                order.insert(order.index(older), newer)
         return order

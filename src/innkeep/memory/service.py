@@ -242,7 +242,7 @@ class Memories:
 
     async def _read_or_write(self, look: Callable[..., Any], *arguments: object) -> Any:
         try:
-            return await self._database.read(look, *arguments)
+            return await self._database.glance(look, *arguments)
         except NeedsWrite:
             return await self._database.write(look, *arguments, may_write=True)
 

@@ -1,6 +1,7 @@
 """Memory stores. A store is configuration, and holds nothing of any user's."""
 
 import time
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import lru_cache
 from typing import Annotated, Any
@@ -11,7 +12,6 @@ from sqlalchemy import bindparam, cast, select, types
 
 from innkeep.db import Connection
 from innkeep.db.paging import Page, Paging, read_page
-from innkeep.db.rows import Row
 from innkeep.db.tables.memory import memory_stores
 from innkeep.errors import BadGateway, Conflict, NotFound
 from innkeep.ids import new_id
@@ -74,17 +74,17 @@ class Store:
 
 
 # The documents are read as text, so that a store is parsed and its patterns compiled once and not for each request.
-_STORES = select(
+STORES = select(
     memory_stores.c.seq,
     *memory_stores.c["id", "name", "description", "dimensions", "created_at", "updated_at"],
     cast(memory_stores.c.metadata, types.Text),
     cast(memory_stores.c.definition, types.Text),
 )
-_BY_NAME = _STORES.where(memory_stores.c.name == bindparam("name"))
+_BY_NAME = STORES.where(memory_stores.c.name == bindparam("name"))
 
 
 @lru_cache(1024)
-def _store(row: Row) -> Store:
+def build(row: Sequence[Any]) -> Store:
     metadata, definition = from_json(row[-2]), Definition.model_validate_json(row[-1])
     return Store(*row[1:-2], metadata=metadata, definition=definition, policy=Policy.of(definition, metadata))  # type: ignore[misc]
 
@@ -92,16 +92,20 @@ def _store(row: Row) -> Store:
 def get(db: Connection, name: str) -> Store:
     row = None if "\0" in name else db.execute(_BY_NAME, {"name": name}).first()
     if row is None:
-        raise NotFound(f"There is no memory store named {name[:256]!r}. An admin creates stores.")
-    return _store(row)
+        raise missing(name)
+    return build(row)
+
+
+def missing(name: str) -> NotFound:
+    return NotFound(f"There is no memory store named {name[:256]!r}. An admin creates stores.")
 
 
 def by_id(db: Connection, store_id: str) -> Store:
-    return _store(db.execute(_STORES.where(memory_stores.c.id == store_id)).one())
+    return build(db.execute(STORES.where(memory_stores.c.id == store_id)).one())
 
 
 def page(db: Connection, paging: Paging) -> Page[Store]:
-    return read_page(db, _STORES, paging, cursor=memory_stores.c.id, listing=None, build=_store)
+    return read_page(db, STORES, paging, cursor=memory_stores.c.id, listing=None, build=build)
 
 
 def create(db: Connection, new: NewStore) -> Store:

@@ -75,9 +75,7 @@ def terms(text: str) -> list[str]:
             found += map(str.__add__, letters, letters[1:])
             found += _IDEOGRAPH.findall(unspaced) if len(letters) > 1 else letters  # one of these can be a whole word
         elif word not in STOP_WORDS:
-            # The start of a word joins what the stemmer keeps apart, and stands in for it in other languages.
-            stem = _stem(word)
-            found += [stem, stem[:_PREFIX] + "*"]
+            found += _forms(word)
     return found
 
 
@@ -88,12 +86,14 @@ def _runs(text: str) -> list[tuple[str, str]]:
     return _RUN.findall(fold(text))
 
 
-def _stem(word: str) -> str:
-    if not word.isascii():
-        return _ARABIC_ARTICLE.sub("", word)
-    with _STEMMING:
-        stem: str = _ENGLISH.stemWord(_IRREGULAR.get(word, word))
-    return stem
+def _forms(word: str) -> tuple[str, str]:
+    """The stem, and its start, which joins what the stemmer keeps apart and stands in for it in other languages."""
+    if word.isascii():
+        with _STEMMING:
+            stem = _ENGLISH.stemWord(_IRREGULAR.get(word, word))
+    else:
+        stem = _ARABIC_ARTICLE.sub("", word)
+    return stem, stem[:_PREFIX] + "*"
 
 
 def sentences(text: str) -> list[tuple[int, int]]:
