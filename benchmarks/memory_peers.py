@@ -1,11 +1,12 @@
 """mem0 in hybrid mode and LangGraph's SQLite store, loaded in bulk and given Innkeep's embedder.
 
-They need the `memory-peers` dependency group, and mem0 needs spaCy's en_core_web_sm.
+They need the `memory-peers` dependency group, spaCy's en_core_web_sm, and a Python whose SQLite can load extensions.
 """
 
 import os
 import sqlite3
 import uuid
+import warnings
 from collections.abc import Callable, Iterable
 from functools import cache
 from importlib.util import find_spec
@@ -20,6 +21,7 @@ Scoped = Iterable[tuple[str, str]]
 """Pairs of a scope and a text."""
 
 os.environ.update(MEM0_TELEMETRY="False", LANGSMITH_TRACING="false", ORT_DISABLE_TELEMETRY="1")
+warnings.filterwarnings("ignore", "Payload indexes have no effect")
 _model = cache(MiniLM)
 
 

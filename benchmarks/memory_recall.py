@@ -57,7 +57,10 @@ def measure(path: Path) -> Iterator[Row]:
                 _tell(caller, each.scope, chat)
         facts, talk = (score(partial(search, caller, store)) for store in ("facts", "talk"))
     with TemporaryDirectory() as folder:
-        mem0, langgraph = (score(peer(Path(folder), turns).search) for peer in (Mem0, LangGraph))
+        langgraph = score(LangGraph(Path(folder), turns).search)
+        # A store for each conversation suits mem0: it recalls more that way, and searches much faster.
+        alone = {each.scope: Mem0(Path(folder), [(each.scope, t) for t in each.turns]) for each in conversations}
+        mem0 = score(lambda scope, query: alone[scope].search(scope, query))
     beside = f"mem0 {mem0:.3f}, LangGraph {langgraph:.3f}"
     for name, ours, target in (("standalone facts", facts, 0.68), ("conversations", talk, 0.78)):
         misses = f"{(1 - ours) / (1 - mem0):.2f}x mem0's misses"

@@ -1,5 +1,6 @@
 """Removal: by id, by scope, by source, and by age. Each takes text, versions, vectors and queued work alike."""
 
+import re
 import time
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
@@ -41,7 +42,7 @@ def memory(db: Connection, doomed: Memory) -> None:
     def without_it(line: Line) -> str:
         text = line.text
         for quotation in quotations:
-            text = text.replace(quotation, "\n")
+            text = re.sub(rf"(?i)(?<![a-z0-9]){re.escape(quotation)}(?![a-z0-9])", "\n", text)
         return text
 
     updates.redact(db, [doomed.scope_id], without_it)

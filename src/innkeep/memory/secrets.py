@@ -30,9 +30,9 @@ _PASSWORD = (
     r"|密码|密碼|パスワード|暗証番号|비밀번호|كلمة المرور|पासवर्ड"
 )
 _KEY = r"token|secret|credentials?|(?:api|access|account|secret|private|license|ssh|auth)[ _-]?key|[_-]key|密钥"
-_OF_WHAT = r"(?: (?:for|to|of|on|at|ist?|de|für)(?: [\pL\d.@'-]{1,40}){1,4}?)?"
+_OF_WHAT = r"(?: (?:for|to|of|on|at|ist?|de|für)(?: [^\s:=,;]+){1,4}?)?"
 _IS = r"""["']?(?:\s{0,3}(?:[:=：]|是|为|は|는)|\s(?:is|was|ist|est|es|é|to|now)\b(?: now)?:?|'s\s|\s-\s)\s{0,3}"""  # noqa: RUF001
-_VALUE = r"""("[^"\n]{1,200}"|'[^'\n]{1,200}'|[^\s，。]+)"""  # noqa: RUF001
+_VALUE = r"""("[^"\n]+"|'[^'\n]+'|[^\s，。]+)"""  # noqa: RUF001
 # What follows "my password is" in a sentence that gives no password away.
 _DESCRIPTIONS = frozenset(
     """a about also always an at bad being blank broken changed correct different easy empty expired expiring for
@@ -94,7 +94,7 @@ def _is_card(written: str) -> bool:
 _RULES: list[tuple[str, str, Callable[[str], Iterator[Span]]]] = [
     ("credential", r"(?s)(-----BEGIN [A-Z ]*PRIVATE KEY[A-Z ]*-----.*?(?:-----END [A-Z ]*-----|$))", _whole),
     ("credential", rf"(?:^|[^A-Za-z0-9])({_ISSUED})", _whole),
-    ("credential", r"://[^\s:/@]{0,100}:([^\s/]{1,200})@", _password),
+    ("credential", r"://[^\s:/@]*:([^\s/]+)@", _password),
     ("credential", r"(?i)[?&](?:sig|signature|key|code|x-amz-signature)=([^\s&]{16,})", _whole),
     ("credential", rf"(?i)(?:{_PASSWORD}){_OF_WHAT}{_IS}{_VALUE}", _password),
     ("credential", rf"(?i)(?:{_KEY}){_OF_WHAT}{_IS}{_VALUE}", _unlike_a_word),
@@ -104,7 +104,14 @@ _RULES: list[tuple[str, str, Callable[[str], Iterator[Span]]]] = [
     ("credential", r"""(?:^|[^\w/.=+?&-])([\w+][\w+/~-]{31,}={0,2})""", _random),
     ("payment_card", r"(\p{Nd}(?:[\p{Zs}\p{Pd}.]{0,3}\p{Nd}){12,})", _cards),
 ]
-_compiled = cache(re2.compile)  # on first use, which keeps it out of the server's start
+
+
+@cache
+def _compiled(pattern: str) -> "re2._Regexp":
+    """On first use, which keeps it out of the server's start."""
+    options = re2.Options()
+    options.log_errors, options.max_mem = False, 32 << 20  # it would write to stderr when it takes its slower path
+    return re2.compile(pattern, options)
 
 
 def scrub(text: str) -> tuple[str, set[str]]:
