@@ -66,7 +66,7 @@ def test_a_secret_goes_and_its_sentence_stays(sentence, secret):
         "The fix is commit 751bff37182d3f1213fa05d7196b954e230abad9, id 123e4567-e89b-12d3-a456-426614174000.",
         "See AbstractSingletonProxyFactoryBean2Configuration and our risk-management-framework-overview.",
         f"Notes are at https://docs.example.com/document/d/{noise(44)}/edit",
-        "It ran 2024-01-15 2024-02-20 2024-03-25, at 1700000000000.",
+        "It ran 2024-01-15 2024-02-20 2024-03-25, at 1700000000000, on IMEI 490154203237518.",
     ],
 )
 def test_ordinary_talk_is_left_alone(sentence):

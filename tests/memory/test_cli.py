@@ -1,15 +1,15 @@
 import json
-import re
+import shlex
 import subprocess
 import sys
 from pathlib import Path
 
 import pytest
 
+from innkeep.cli import app
 from innkeep.memory.admission import REASONS
+from tests.docs.pages import ROOT, blocks
 from tests.memory.support import Mind, marker
-
-DOCS = Path(__file__).parents[2] / "docs" / "memory.md"
 
 
 @pytest.fixture
@@ -56,8 +56,10 @@ def test_an_export_imports_into_another_store(memory, ana, mind, tmp_path):
 
 
 def test_the_manuals_example_runs_and_every_reason_is_explained(inn, capsys):
-    manual = DOCS.read_text()
-    for example in re.findall(r"```python\n(.*?)```", manual, re.DOTALL):
+    manual = (ROOT / "docs" / "memory.md").read_text()
+    for line in "".join(blocks("memory.md", "sh parse")).splitlines():
+        app.parse_args(shlex.split(line.partition(">")[0])[1:], exit_on_error=False)
+    for example in blocks("memory.md", "python"):
         exec(example, {"admin": inn.admin.project, "app": inn.app.project})
     assert capsys.readouterr().out == "I am allergic to peanuts.\n"
     assert [reason for reason in REASONS if f"`{reason}`" not in manual] == []

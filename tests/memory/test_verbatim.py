@@ -13,6 +13,7 @@ from innkeep.memory.verbatim import kinds, statements
         "Hi there, how are you doing today?",
         "I'm fine, thanks. Nice weather today.",
         "Haha, that's great. See you tomorrow!",
+        "Heyyy, sounds like a plan, hahaha",
         "What is my favourite colour?",
         "Here is my API key: [removed]",
         "¡Hola! Muchas gracias.",
@@ -36,6 +37,7 @@ def test_talk_that_states_nothing_is_dropped(message):
         ("Deploys are on Tuesdays. My token is [removed].", "Deploys are on Tuesdays.", "chat_summary"),
         ("Dr. Okafor moved the scan. Bye.", "Dr. Okafor moved the scan.", "chat_summary"),
         ("My meeting is tomorrow.", "My meeting is tomorrow.", "chat_summary"),
+        ("I am in the US.", "I am in the US.", "chat_summary"),
         ("From now on answer in Dutch.", "From now on answer in Dutch.", "procedural"),
     ],
 )

@@ -41,7 +41,7 @@ _DESCRIPTIONS = frozenset(
     stored strong that the their this too usually valid very weak what working written wrong your""".split()  # noqa: SIM905
 )
 _PUNCTUATION = ".,;:)]}"
-_CARD_PREFIX = re.compile(r"4|5[0-8]|2[2-7]|3[04-9]|6")
+_CARD = re.compile(r"4\d{12}|3[04-9]\d{12,13}|(?:2[2-7]|3[0589]|[456]\d)\d{14,17}")  # the issuers' prefixes and lengths
 _DIGITS = re.compile(r"\d+")
 
 Span = tuple[int, int]
@@ -87,7 +87,7 @@ def _cards(value: str) -> Iterator[Span]:
 def _is_card(written: str) -> bool:
     digits = [unicodedata.digit(digit) for digit in written]
     luhn = sum(digits[-1::-2]) + sum(sum(divmod(2 * digit, 10)) for digit in digits[-2::-2])
-    return luhn % 10 == 0 and bool(_CARD_PREFIX.match(f"{digits[0]}{digits[1]}"))
+    return luhn % 10 == 0 and bool(_CARD.fullmatch("".join(map(str, digits))))
 
 
 # The first group of each pattern is a suspect, and the function says which parts of it are secret.

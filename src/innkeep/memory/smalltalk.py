@@ -19,6 +19,7 @@ _ENGLISH = """
     sec minute wait hold back now still hope let continue ahead done time long weather works thats whats hows im u
     ya checking saying say test testing ready friend buddy mate everyone same usual far bunch million kind beautiful
     isnt
+    asking letting helps helped hilarious ton tons wondering anytime likewise dunno whatever honestly actually
 """
 _ELSEWHERE = """
     hola gracias muchas adiós buenos buenas días tardes noches vale sí bien muy hasta luego qué tal cómo estás favor por
@@ -38,11 +39,20 @@ _AROUND_SECRETS = "removed password token key api access secret credit card numb
 _FILLER = STOP_WORDS | set(words(_ENGLISH + _ELSEWHERE)) | {"here"}
 _FILLER_BY_A_SECRET = _FILLER | set(_AROUND_SECRETS.split())
 _PHRASES = regex.compile(r"\L<phrases>", phrases=fold(_UNSPACED).split())
+_IDIOMS = regex.compile(
+    r"\b(?:like a plan|take it easy|(?:love|like) (?:it|that|this)|tell me (?:more|a joke)|can.t complain|keep it up"
+    r"|(?:raining|rainy|sunny|cloudy|cold|hot|warm)(?= today| outside| out\b)|(?:ha|he|lo|ja){2,9}[hl]?)\b"
+)
+_DRAWN_OUT = regex.compile(r"([a-z])\1{2,}")
 # "My meeting is tomorrow" is made of the same words as "see you tomorrow", and says something.
-_SUBSTANCE = regex.compile(r"\b(?:my|our|the) (?:meeting|test|talk|friend|mate)\b|\bi (?:have|m having|am having) an? ")
+_SUBSTANCE = regex.compile(
+    r"\b(?:my|our|the) (?:meeting|test|talk|friend|mate)\b|\bi (?:have|am having) an? |\bnot well\b"
+    r"|(?-i:\b(?:US|IT|WHO|Will|Hope)\b(?<=[a-z] \w+))",
+    regex.IGNORECASE,
+)
 
 
 def is_small_talk(sentence: str) -> bool:
-    text = fold(sentence)
+    text = _DRAWN_OUT.sub(r"\1", _IDIOMS.sub(" ", _PHRASES.sub(" ", fold(sentence))))
     filler = _FILLER_BY_A_SECRET if REMOVED in text else _FILLER
-    return filler.issuperset(words(_PHRASES.sub(" ", text))) and not _SUBSTANCE.search(text)
+    return filler.issuperset(words(text)) and not _SUBSTANCE.search(sentence)
