@@ -15,7 +15,7 @@ SCOPED = {
     "/items": FACT,
     "/items:list": {},
     "/items:export": {},
-    "/items:import": {"memories": []},
+    "/items:import": {"memories": [{"content": "I grow tomatoes"}]},
     "/refusals:list": {},
 }
 
