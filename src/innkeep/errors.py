@@ -1,12 +1,15 @@
 """Refusals. Each carries what Foundry's error shape needs, and a message that names the cause and the cure."""
 
 from collections.abc import Mapping
-from typing import Any
+from typing import Any, Self
+
+from innkeep.grounds import Grounds
 
 
 class Refusal(Exception):
     status = 400
     code = "invalid_request"
+    grounds: Grounds | None = None
 
     def __init__(
         self,
@@ -23,6 +26,11 @@ class Refusal(Exception):
         self.param = param
         self.headers = dict(headers or {})
         self.details = details
+
+    def because(self, grounds: Grounds) -> Self:
+        """Tell the audit trail what the asker is not told. It never records the message, which may quote a user."""
+        self.grounds = grounds
+        return self
 
     def to_wire(self) -> dict[str, Any]:
         kind = "invalid_request_error" if self.status < 500 else "server_error"

@@ -9,12 +9,16 @@ from innkeep import metrics
 from innkeep.agents.artifacts import Artifacts
 from innkeep.agents.build import Builder
 from innkeep.agents.deployer import Deployer
+from innkeep.audit.trail import FLUSH_SECONDS, Trail
 from innkeep.conversations import calls, conversations, responses
 from innkeep.db import Connection, Database
 from innkeep.identity.authenticator import Authenticator
 from innkeep.memory.service import Memories
 from innkeep.models.proxy import ModelProxy
 from innkeep.models.upstream import Upstream
+from innkeep.privacy.erasure import Erasures
+from innkeep.privacy.export import Exports
+from innkeep.privacy.shared_sessions import SharedSessions
 from innkeep.prompts.runner import PromptRunner
 from innkeep.sandbox import backends
 from innkeep.sessions.fleet import Fleet
@@ -40,6 +44,7 @@ class Services:
         self.settings, self.database, self.tasks = settings, database, Tasks()
         data = settings.data
         self.authenticator = Authenticator(settings, database)
+        self.audit = Trail(database, settings.audit_retention_days)
         self.upstream = Upstream(settings)
         self.models = ModelProxy(database, self.upstream)
         self.memories = Memories(settings, database, self.upstream)
@@ -64,6 +69,17 @@ class Services:
         self.calls = AgentCalls(settings, database, self.responses, self.invocations)
         self.storage = ResponseStorage(database)
 
+        shared = SharedSessions(self.backend, self.fleet)
+        self.erasures = Erasures(
+            database,
+            self.sessions,
+            shared,
+            self.tasks,
+            lambda _: self.memories.recall.expire(),
+            settings.audit_retention_days,
+        )
+        self.exports = Exports(settings, database, self.backend, self.fleet)
+
     async def start(self) -> None:
         await self.deployer.resume()
         await self.recovery.after_restart()
@@ -73,10 +89,13 @@ class Services:
             self.sessions.sweep,
             self.recovery.sweep,
             self._expire,
+            self.erasures.sweep,
+            self.audit.expire,
             self.fleet.quotas.sweep,
             templates.release,
         ):
             self.tasks.repeat(sweep, self.settings.sweep_interval)
+        self.tasks.repeat(self.audit.flush, FLUSH_SECONDS)
         self.tasks.repeat(self._sample, metrics.SAMPLE_SECONDS)
 
     async def drain(self, requests: asyncio.Task[None]) -> None:
@@ -92,6 +111,7 @@ class Services:
     async def close(self) -> None:
         await self.fleet.close()
         await self.tasks.close()
+        await self.audit.flush()
         await self.backend.close()
         await self.memories.close()
         await self.upstream.close()

@@ -114,6 +114,8 @@ class Settings:
     """Days after its last use that a session and its files are deleted."""
     history_retention_days: float | None = None
     """Days after its last use that a conversation, or a response outside one, is deleted. Unset: never."""
+    audit_retention_days: float = 90
+    """Days for which audit events and erasure receipts are kept."""
     sweep_interval: float = 60
     """Seconds between passes that delete what has expired."""
     drain_timeout: int = 20

@@ -8,10 +8,12 @@ from fastapi import APIRouter, FastAPI, Response
 from fastapi_offline import FastAPIOffline
 
 from innkeep.api import inference, memory, openapi, refusals, workflows
+from innkeep.api.auditing import Auditing
 from innkeep.api.platform import calls as platform_calls
 from innkeep.api.platform import state, storage, token
 from innkeep.api.public import (
     agents,
+    audit,
     calls,
     conversations,
     files,
@@ -19,6 +21,7 @@ from innkeep.api.public import (
     operations,
     responses,
     sessions,
+    users,
     versions,
 )
 from innkeep.api.routing import JsonResponse
@@ -44,7 +47,7 @@ def public_app(services: Services) -> FastAPI:
     _include(app, [invocations.router, sessions.router, files.router, versions.router, agents.router, inference.router])
     _include(app, [memory.router, memory.stores_router])
     _include(app, [calls.router, workflows.router, workflows.callers_router])
-    _include(app, [operations.router])
+    _include(app, [operations.router, users.router, audit.router])
     app.include_router(operations.root_router)
     openapi.complete(app)
     return _finished(app, services)
@@ -74,4 +77,5 @@ def _include(app: FastAPI, routers: Iterable[APIRouter], base: str = "", **optio
 def _finished(app: FastAPI, services: Services) -> FastAPI:
     app.state.services = services
     refusals.install(app)
+    app.add_middleware(Auditing)
     return app

@@ -20,6 +20,7 @@ def install(app: FastAPI) -> None:
 
 async def _answer(request: Request, error: Exception) -> Response:
     refusal = _as_refusal(request, error)
+    request.scope["refusal"] = refusal  # for the audit trail
     request.scope["error_code"] = refusal.code  # for the request's line in the log
     # The OpenAI client repeats even a POST after a 409 or a 5xx, unless it is told not to.
     headers = {"x-should-retry": "true" if isinstance(refusal, Temporary) else "false", **refusal.headers}

@@ -30,6 +30,9 @@ class Call(Request):
     actor: Actor
     """Set only for a caller."""
     body_limit = MAX_BODY_BYTES
+    action, tag = "unknown_route", ""
+    """The route's function and its router's tag. Unlike the path, they hold nothing that a client chose."""
+    token = ""
 
     @property
     def services(self) -> Services:
@@ -77,16 +80,17 @@ class Call(Request):
             self._json = parse_json(await self.body())
         return self._json
 
-    async def authenticate(self) -> None:
+    async def authenticate(self, *, records_users: bool = True) -> None:
         scheme, _, token = self.headers.get("authorization", "").partition(" ")
         if scheme.lower() != "bearer" or not (token := token.strip()):
             raise Unauthenticated("Send a key or a token as `Authorization: Bearer ...`.")
+        self.token = token
         if live := self.sandbox:
             live.check_credential(token)
         else:
             # A turn that recalls a user's memories must be that user's, so the memory header names the subject too.
             users = self.headers.getlist(USER_HEADER) or self.headers.getlist(MEMORY_USER_HEADER)
-            may_store = self.method in ("POST", "PUT")
+            may_store = records_users and self.method in ("POST", "PUT")
             self.actor = await self.services.authenticator.authenticate(token, users, may_store=may_store)
             if any(user != self.actor.subject.user for user in self.headers.getlist(MEMORY_USER_HEADER)):
                 raise Forbidden(
@@ -100,12 +104,15 @@ class Call(Request):
 
 
 class _Route(APIRoute):
+    records_users = True
+
     def get_route_handler(self) -> Callable[[Request], Coroutine[Any, Any, Response]]:
         handle = super().get_route_handler()
 
         async def authenticated(request: Request) -> Response:
-            call = Call(request.scope, request.receive)
-            await call.authenticate()
+            call = request.scope["call"] = Call(request.scope, request.receive)
+            call.action, call.tag = self.name, str(self.tags[0])
+            await call.authenticate(records_users=self.records_users)
             if "\0" in call.scope["path"] or b"%00" in call.scope["query_string"]:
                 raise Invalid("The URL holds a NUL character. Remove it.")
             # FastAPI would reduce a refusal of the body to a bare 400.
@@ -122,9 +129,15 @@ class _Route(APIRoute):
         return authenticated
 
 
+class _TracelessRoute(_Route):
+    records_users = False
+
+
 class Router(APIRouter):
-    def __init__(self, tag: str, prefix: str = "") -> None:
-        super().__init__(prefix=prefix, tags=[tag], route_class=_Route, strict_content_type=False)
+    def __init__(self, tag: str, prefix: str = "", *, records_users: bool = True) -> None:
+        """Without `records_users`, not even a POST stores a user who is new."""
+        route = _Route if records_users else _TracelessRoute
+        super().__init__(prefix=prefix, tags=[tag], route_class=route, strict_content_type=False)
 
 
 async def _require_admin(call: Call) -> None:

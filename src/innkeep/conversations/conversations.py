@@ -9,6 +9,7 @@ from sqlalchemy import bindparam, select
 from innkeep.db import Connection
 from innkeep.db.tables.conversations import bindings, conversations, items, responses
 from innkeep.errors import NotFound
+from innkeep.grounds import Grounds
 from innkeep.identity import Actor, Subject
 from innkeep.ids import new_wire_id
 from innkeep.wire import Json
@@ -58,7 +59,7 @@ def create(db: Connection, actor: Actor, metadata: dict[str, str]) -> Conversati
 def owned(db: Connection, subject: Subject, conversation_id: str) -> Conversation:
     conversation = _find(db, conversation_id)
     if conversation is None or conversation.owner_id != subject.id:
-        raise missing(conversation_id)
+        raise _withheld(conversation_id, conversation)
     return conversation
 
 
@@ -66,7 +67,8 @@ def reach(db: Connection, actor: Actor, conversation_id: str, use: Use) -> Conve
     """The conversation, if the actor may use it so. A turn, or a user's write, claims an unclaimed one."""
     conversation = _find(db, conversation_id)
     if conversation is None or not _may(actor, conversation, use):
-        raise missing(conversation_id)
+        raise _withheld(conversation_id, conversation)
+    actor.reached(conversation.owner_id, conversation.id)
     if use in (Use.READ, Use.DELETE):
         return conversation
     db.execute(_UPDATE, {"this_id": conversation_id, "used_at": time.time()})
@@ -120,6 +122,15 @@ def _find(db: Connection, conversation_id: str) -> Conversation | None:
     if row is None:
         return None
     return Conversation(row.id, row.owner_id, row.caller_id, row.unclaimed, row.metadata, row.created_at)
+
+
+def _withheld(conversation_id: str, found: Conversation | None) -> NotFound:
+    refusal = missing(conversation_id)
+    return (
+        refusal.because(Grounds("the conversation belongs to someone else", found.owner_id, found.id))
+        if found
+        else refusal
+    )
 
 
 def missing(conversation_id: str) -> NotFound:

@@ -1,5 +1,6 @@
 """Stored responses. Each belongs to one subject and one agent; its items are rows of their own."""
 
+import re
 import time
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -13,11 +14,13 @@ from innkeep.db.rows import Row, as_record
 from innkeep.db.tables.between import calls as call_rows
 from innkeep.db.tables.conversations import items, responses
 from innkeep.errors import Conflict, Invalid, NotFound
+from innkeep.grounds import Grounds
 from innkeep.identity import Actor, Subject
 from innkeep.ids import new_wire_id
 from innkeep.wire import Json
 
 UNFINISHED = ("queued", "in_progress")
+_ISSUED_ID = re.compile(r"(ca)?resp_[0-9a-f]{32,50}")  # an agent may store a response under an id of its own
 _BY_ID = select(responses).where(responses.c.id == bindparam("id"))
 _UPDATE = responses.update().where(responses.c.id == bindparam("this_id"))
 _CALL_ANSWERED = select(call_rows.c.id).filter_by(callee_turn_id=bindparam("this_id")).scalar_subquery()
@@ -71,15 +74,17 @@ def find(db: Connection, response_id: str) -> Stored | None:
 def owned(db: Connection, subject: Subject, response_id: str, agent_name: str | None = None) -> Stored:
     """The subject's response, and with `agent_name` only one of that agent's."""
     stored = find(db, response_id)
-    if stored is None or stored.subject_id != subject.id or agent_name not in (None, stored.agent_name):
+    if stored and stored.subject_id != subject.id:
+        raise missing(response_id).because(Grounds("the response belongs to someone else", stored.subject_id))
+    if stored is None or agent_name not in (None, stored.agent_name):
         raise missing(response_id)
     return stored
 
 
 def reach(db: Connection, actor: Actor, response_id: str) -> Stored:
-    if actor.oversees and (stored := find(db, response_id)):
-        return stored
-    return owned(db, actor.subject, response_id)
+    stored = (find(db, response_id) if actor.oversees else None) or owned(db, actor.subject, response_id)
+    actor.reached(stored.subject_id, stored.id if _ISSUED_ID.fullmatch(stored.id) else None, stored.agent_name)
+    return stored
 
 
 def whole(db: Connection, stored: Stored) -> Json:

@@ -13,6 +13,7 @@ from sqlalchemy import Connection
 
 from innkeep.db.inline import Inline, NeedsThread
 from innkeep.db.location import open_store
+from innkeep.db.residue import Wiper
 from innkeep.db.sqlite import Sqlite
 from innkeep.db.store import T, Unreachable
 
@@ -46,7 +47,8 @@ class Database:
         self._writers = ThreadPoolExecutor(self.store.writers, "db-write")
         self._flusher = ThreadPoolExecutor(1, "db-flush")
         self._inline = Inline(self.store) if isinstance(self.store, Sqlite) else None
-        self._writes_under_way = 0
+        self._wiper = Wiper(self.store) if isinstance(self.store, Sqlite) else None
+        self._writes_under_way = self._scrubs_under_way = 0
 
     async def read(self, query: Callable[Concatenate[Connection, P], T], *args: P.args, **kwargs: P.kwargs) -> T:
         """Run `query` on one consistent snapshot."""
@@ -72,8 +74,9 @@ class Database:
         if self._inline:
             if self._writes_under_way:
                 await run_on(self._writers, lambda: None)  # queue behind them
-            with suppress(NeedsThread):
-                return self._inline.write(lambda db: change(db, *args, **kwargs))
+            if not self._scrubs_under_way:
+                with suppress(NeedsThread):
+                    return self._inline.write(lambda db: change(db, *args, **kwargs))
         return await self.write(change, *args, **kwargs)
 
     def flush(self) -> Awaitable[object]:
@@ -84,16 +87,25 @@ class Database:
         return self.store.read(lambda db: query(db, *args, **kwargs))
 
     def write_now(self, change: Callable[Concatenate[Connection, P], T], *args: P.args, **kwargs: P.kwargs) -> T:
-        return self.store.write(lambda db: change(db, *args, **kwargs))
+        result = self.store.write(lambda db: change(db, *args, **kwargs))
+        if self._wiper:
+            self._wiper.keep_log_short()
+        return result
 
     async def scrub(self) -> None:
         """Take deleted rows out of the files too, where the engine can."""
-        await run_on(self._writers, self.store.scrub)
+        self._scrubs_under_way += 1
+        try:
+            await run_on(self._writers, (self._wiper or self.store).scrub)
+        finally:
+            self._scrubs_under_way -= 1
 
     def close(self) -> None:
         self._readers.shutdown()
         self._writers.shutdown()
         self._flusher.shutdown()
+        if self._wiper:
+            self._wiper.keep_log_short(above=0)  # the last connection to close would checkpoint without wiping
         if self._inline:
             self._inline.close()
         self.engine.dispose()

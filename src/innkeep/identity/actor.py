@@ -1,8 +1,9 @@
 """An authenticated request's standing: the questions that ownership rules ask of it."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from innkeep.errors import Forbidden, Invalid
+from innkeep.grounds import Grounds
 from innkeep.identity.callers import Caller, Role
 from innkeep.identity.subjects import USER_HEADER, Subject
 
@@ -11,6 +12,12 @@ from innkeep.identity.subjects import USER_HEADER, Subject
 class Actor:
     caller: Caller
     subject: Subject
+    grounds: list[Grounds] = field(default_factory=list, compare=False, repr=False)
+    """What this request has been allowed, for the audit trail."""
+
+    def reached(self, owner_id: str | None, resource: str | None = None, agent: str | None = None) -> None:
+        """An access rule says whose data it has let this request at. `resource` is an id that the server issued."""
+        self.grounds.append(Grounds(owner_id=owner_id, resource=resource, agent=agent))
 
     @property
     def oversees(self) -> bool:
@@ -24,9 +31,13 @@ class Actor:
 
     def require_admin(self) -> None:
         if not self.caller.may(Role.ADMIN):
-            raise Forbidden("This needs the admin role. `innkeep keys create NAME --role admin` makes a key with it.")
+            raise Forbidden(
+                "This needs the admin role. `innkeep keys create NAME --role admin` makes a key with it."
+            ).because(Grounds("the caller lacks the admin role"))
         if not self.oversees:
-            raise Forbidden(f"This is an admin's call, and cannot be made for an end user. Leave out {USER_HEADER}.")
+            raise Forbidden(
+                f"This is an admin's call, and cannot be made for an end user. Leave out {USER_HEADER}."
+            ).because(Grounds("an admin's call was made for an end user"))
 
     def require_user(self) -> None:
         """Refuse to fall back to the service's own identity, which would pool all of its users."""

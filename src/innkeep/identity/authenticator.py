@@ -3,7 +3,8 @@
 from collections.abc import Sequence
 
 from innkeep.db import Connection, Database
-from innkeep.errors import Forbidden, Invalid, Unauthenticated
+from innkeep.errors import Forbidden, Invalid, Refusal, Unauthenticated
+from innkeep.grounds import Grounds
 from innkeep.identity import callers, keys, principals, subjects
 from innkeep.identity.actor import Actor
 from innkeep.identity.callers import Caller, Role
@@ -51,7 +52,10 @@ class Authenticator:
 
 
 def _standing(db: Connection, caller: Caller, users: Sequence[str]) -> tuple[Caller, str | None, Subject | None]:
-    user = _delegated_user(caller, users)
+    try:
+        user = _delegated_user(caller, users)
+    except Refusal as refusal:
+        raise refusal.because(Grounds(caller_id=caller.id)) from None
     return caller, user, subjects.find(db, caller.id, user)
 
 

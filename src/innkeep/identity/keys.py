@@ -9,6 +9,7 @@ from dataclasses import dataclass
 
 from sqlalchemy import bindparam, select
 
+from innkeep import audit
 from innkeep.db import Connection
 from innkeep.db.tables.identity import api_keys, callers
 from innkeep.errors import Invalid, NotFound
@@ -56,7 +57,9 @@ def create(db: Connection, caller_name: str, roles: Collection[Role]) -> str:
         raise Invalid("A key needs at least one role: invoke, delegate or admin.")
     key = generate()
     values = {"id": id_of(key), "digest": digest(key), "roles": join_roles(roles), "created_at": time.time()}
-    db.execute(api_keys.insert().values(caller_id=ensure_id(db, caller_name), **values))
+    caller_id = ensure_id(db, caller_name)
+    db.execute(api_keys.insert().values(caller_id=caller_id, **values))
+    record_change(db, "create_key", caller_id, roles, id_of(key))
     return key
 
 
@@ -76,9 +79,18 @@ def list_all(db: Connection) -> list[KeyRecord]:
 
 def revoke(db: Connection, key_or_id: str) -> None:
     this_key = api_keys.c.id == id_of(key_or_id)
-    if db.scalar(select(api_keys.c.id).where(this_key)) is None:
+    if (caller_id := db.scalar(select(api_keys.c.caller_id).where(this_key))) is None:
         raise NotFound(f"No key has the id {id_of(key_or_id)!r}. `innkeep keys list` shows the ids.")
     db.execute(api_keys.update().where(this_key, api_keys.c.revoked_at.is_(None)).values(revoked_at=time.time()))
+    record_change(db, "revoke_key", caller_id, (), id_of(key_or_id))
+
+
+def record_change(
+    db: Connection, action: str, caller_id: str, roles: Collection[Role], key_id: str | None = None
+) -> None:
+    """Credentials are changed straight in the database, so who did it is only known to be an operator."""
+    reason = f"an operator {f'gave the roles {join_roles(roles)}' if roles else 'withdrew it'}"
+    audit.record(db, audit.Event(audit.Kind.KEY, action, reason, "operator", caller_id, resource=key_id))
 
 
 def find_caller(db: Connection, key: str) -> Caller | None:

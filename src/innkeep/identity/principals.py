@@ -11,7 +11,7 @@ from innkeep.db import Connection
 from innkeep.db.tables.identity import callers, principals, subjects
 from innkeep.errors import Conflict, Forbidden, Invalid, NotFound
 from innkeep.identity.callers import Caller, Role, ensure_id, find_id, join_roles, split_roles
-from innkeep.identity.keys import check_caller_name
+from innkeep.identity.keys import check_caller_name, record_change
 from innkeep.settings import is_secure_url
 
 _MAPPED = (
@@ -67,6 +67,7 @@ def add(
         if mapped.name != caller_name:
             raise Conflict(f"This principal is the caller {mapped.name}. `innkeep principals remove` frees it.")
         db.execute(principals.update().filter_by(**vars(principal)).values(roles=join_roles(roles)))
+        record_change(db, "change_principal", mapped.id, roles)
         return
     own_id = find_id(db, principal.own_caller)
     if own_id and not leave_data and db.scalar(select(exists().where(subjects.c.caller_id == own_id))):
@@ -78,6 +79,7 @@ def add(
         db.execute(callers.update().filter_by(id=own_id).values(name=caller_name))
     values = {"caller_id": ensure_id(db, caller_name), "roles": join_roles(roles), "created_at": time.time()}
     db.execute(principals.insert().values(**vars(principal), **values))
+    record_change(db, "add_principal", ensure_id(db, caller_name), roles)
 
 
 def list_all(db: Connection) -> list[PrincipalRecord]:
@@ -90,8 +92,10 @@ def list_all(db: Connection) -> list[PrincipalRecord]:
 
 def remove(db: Connection, principal: Principal) -> None:
     """The caller keeps its data."""
-    if not db.execute(principals.delete().filter_by(**vars(principal))).rowcount:
+    if (mapped := _mapped(db, principal)) is None:
         raise NotFound("This principal is not mapped. `innkeep principals list` shows those that are.")
+    db.execute(principals.delete().filter_by(**vars(principal)))
+    record_change(db, "remove_principal", mapped.id, ())
 
 
 def find_caller(db: Connection, principal: Principal, unmapped_roles: frozenset[Role]) -> Caller | None:

@@ -2,7 +2,7 @@
 
 import re
 import time
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from sqlalchemy import bindparam, select
 
@@ -26,6 +26,12 @@ class Subject:
     """Opaque, path-safe and random. An erased user who returns gets a new one, so late writes find no owner."""
     caller_id: str
     user: str | None
+    is_stranger: bool = field(default=False, compare=False)
+
+    @property
+    def stored_id(self) -> str | None:
+        """A stranger's id is new each time, and means nothing."""
+        return None if self.is_stranger else self.id
 
 
 def check_user_name(user: str, source: str = USER_HEADER) -> None:
@@ -50,7 +56,7 @@ def by_id(db: Connection, subject_id: str) -> Subject | None:
 def ensure(db: Connection, caller_id: str, user: str | None) -> Subject:
     if found := find(db, caller_id, user):
         return found
-    subject = stranger(caller_id, user)
+    subject = Subject(new_id("user"), caller_id, user)
     db.execute(
         subjects.insert().values(id=subject.id, caller_id=caller_id, user_name=user or "", created_at=time.time())
     )
@@ -59,4 +65,4 @@ def ensure(db: Connection, caller_id: str, user: str | None) -> Subject:
 
 def stranger(caller_id: str, user: str | None) -> Subject:
     """A subject that is not stored and so owns nothing. Looking for a user's data leaves no trace of the user."""
-    return Subject(new_id("user"), caller_id, user)
+    return Subject(new_id("user"), caller_id, user, is_stranger=True)

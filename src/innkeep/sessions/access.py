@@ -7,8 +7,10 @@ from enum import Enum, auto
 from innkeep.agents import registry
 from innkeep.agents.registry import Agent
 from innkeep.agents.versions import Version
+from innkeep.audit import Event, Kind, record
 from innkeep.db import Connection
 from innkeep.errors import Conflict, Forbidden, Invalid
+from innkeep.grounds import Grounds
 from innkeep.identity import Actor, Subject, subjects
 from innkeep.sessions import records
 from innkeep.sessions.records import Access, Session
@@ -61,6 +63,7 @@ def enter(db: Connection, actor: Actor, session: Session, use: Use) -> Session:
     A user's upload claims an unclaimed session as a turn does, or the next user would inherit the file.
     """
     _authorise(actor, session, use)
+    records.record_visit(db, session, actor.subject)
     changes = {}
     if session.access == Access.UNCLAIMED and (use is Use.TURN or actor.subject.user is not None):
         changes = {"access": Access.PRIVATE.value, "owner_id": actor.subject.id}
@@ -97,7 +100,14 @@ def create(
         owner, access = subjects.ensure(db, actor.caller.id, None), Access.SHARED
     else:
         owner, access = actor.subject, unless_shared
-    return records.insert(db, records.draft(version, owner, access, chosen_id))
+    session = records.insert(db, records.draft(version, owner, access, chosen_id))
+    actor.reached(owner.id, session.opaque_id, agent.name)
+    if access is Access.SHARED:
+        records.record_visit(db, session, actor.subject)
+        reason = f"the {'request' if shared else 'version'} declares the session shared"
+        event = Event(Kind.SHARING, "share_session", reason, caller_id=actor.caller.id, user_id=actor.subject.id)
+        record(db, replace(event, agent=agent.name, resource=session.opaque_id))
+    return session
 
 
 def for_calls(
@@ -127,4 +137,7 @@ def _hosted_version(db: Connection, agent: Agent, pinned: str | None) -> Version
 
 def _authorise(actor: Actor, session: Session, use: Use) -> None:
     if reason := why_refused(actor, session, use):
-        raise Forbidden(f"The session {session.id} {reason}.", code="session_not_accessible")
+        raise Forbidden(f"The session {session.id} {reason}.", code="session_not_accessible").because(
+            Grounds(f"the session {reason}", session.owner_id, session.opaque_id, session.agent_name)
+        )
+    actor.reached(session.owner_id, session.opaque_id, session.agent_name)

@@ -15,6 +15,7 @@ from innkeep.db import Connection
 from innkeep.db.paging import Page, Paging, read_page
 from innkeep.db.rows import Row, as_record
 from innkeep.db.tables.cluster import leases
+from innkeep.db.tables.privacy import visits
 from innkeep.db.tables.sessions import discarded_sessions, sessions
 from innkeep.errors import Invalid, NotFound
 from innkeep.identity import Actor, Subject
@@ -60,6 +61,11 @@ class Session:
     """The agents whose calls led here, outermost first."""
     pinned: bool = False
     """Whether those calls name the version."""
+
+    @property
+    def opaque_id(self) -> str:
+        """For records that must hold no content: an id that a client chose may be a name."""
+        return self.id if _ISSUED_ID.fullmatch(self.id) else self.key
 
     @property
     def status(self) -> str:
@@ -138,6 +144,14 @@ def draft(version: Version, owner: Subject, access: Access, chosen_id: str | Non
 def insert(db: Connection, session: Session) -> Session:
     db.execute(sessions.insert(), asdict(session))
     return session
+
+
+def record_visit(db: Connection, session: Session, subject: Subject) -> None:
+    """Remember who has been in a shared session, so that erasing them knows where to look."""
+    if session.access == Access.SHARED and not subject.is_stranger:
+        visit = {"subject_id": subject.id, "session_key": session.key}
+        if db.scalar(select(visits.c.created_at).filter_by(**visit)) is None:
+            db.execute(visits.insert().values(**visit, created_at=time.time()))
 
 
 def update(db: Connection, key: str, /, **values: Any) -> bool:

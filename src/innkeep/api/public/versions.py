@@ -1,3 +1,4 @@
+from dataclasses import replace
 from typing import Annotated
 
 from fastapi import Query, Response
@@ -9,7 +10,9 @@ from innkeep.agents.archive import MAX_ZIP_BYTES
 from innkeep.agents.definition import VersionRequest
 from innkeep.agents.deployer import add_version
 from innkeep.agents.versions import Version
+from innkeep.api.auditing import event_of
 from innkeep.api.routing import ADMIN_ONLY, Call, JsonResponse, Router
+from innkeep.audit import Kind
 from innkeep.db import Connection
 from innkeep.db.paging import Page, Paging
 from innkeep.errors import Conflict, Invalid
@@ -26,6 +29,19 @@ class VersionListing(Paging):
 
 
 async def deploy(call: Call, agent: str | None, *, must_be_new: bool = False) -> Version:
+    version = await _deploy(call, agent, must_be_new)
+    call.actor.reached(None, version.id, version.agent_name)
+    if declared := [
+        name
+        for name in ("session_sharing", "shared_state")
+        if version.metadata.get(name, "private") not in ("", "private")
+    ]:
+        event = event_of(call, Kind.SHARING, f"the version declares {' and '.join(declared)}")
+        await call.services.audit.add(replace(event, agent=version.agent_name, resource=version.id))
+    return version
+
+
+async def _deploy(call: Call, agent: str | None, must_be_new: bool) -> Version:
     if not call.headers.get("content-type", "").lower().startswith("multipart/"):
         envelope = await call.json()
         request = validated(VersionRequest, envelope)

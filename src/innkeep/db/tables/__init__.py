@@ -9,6 +9,7 @@ from innkeep.db.tables import (
     installation,
     memory,
     models,
+    privacy,
     sessions,
     state,
 )
@@ -24,6 +25,7 @@ __all__ = [
     "memory",
     "metadata",
     "models",
+    "privacy",
     "sessions",
     "state",
 ]

@@ -1,6 +1,6 @@
 from sqlalchemy import Table, UniqueConstraint
 
-from innkeep.db.tables.columns import Time, belongs_to, metadata, optional, required
+from innkeep.db.tables.columns import Time, belongs_to, metadata, optional, required, seq
 
 callers = Table(
     "callers",
@@ -14,7 +14,7 @@ api_keys = Table(
     "api_keys",
     metadata,
     required("id", primary_key=True),
-    belongs_to("caller_id", "callers.id"),
+    belongs_to("caller_id", "callers.id", index=True),
     required("digest", unique=True),
     required("roles"),
     required("created_at", Time),
@@ -26,7 +26,7 @@ principals = Table(
     metadata,
     required("issuer", primary_key=True),
     required("id", primary_key=True),
-    belongs_to("caller_id", "callers.id"),
+    belongs_to("caller_id", "callers.id", index=True),
     required("roles"),
     required("created_at", Time),
 )
@@ -34,7 +34,8 @@ principals = Table(
 subjects = Table(
     "subjects",
     metadata,
-    required("id", primary_key=True),
+    seq(),
+    required("id", unique=True),
     belongs_to("caller_id", "callers.id"),
     required("user_name"),  # empty for the caller itself
     required("created_at", Time),

@@ -23,6 +23,33 @@ def upgrade() -> None:
         sa.UniqueConstraint("name", name=op.f("uq_agents_name")),
     )
     op.create_table(
+        "audit_events",
+        sa.Column("seq", sa.BigInteger().with_variant(sa.Integer(), "sqlite"), nullable=False),
+        sa.Column("id", sa.Text(), nullable=False),
+        sa.Column("kind", sa.Text(), nullable=False),
+        sa.Column("action", sa.Text(), nullable=False),
+        sa.Column("reason", sa.Text(), nullable=False),
+        sa.Column("source", sa.Text(), nullable=False),
+        sa.Column("caller_id", sa.Text(), nullable=True),
+        sa.Column("key_id", sa.Text(), nullable=True),
+        sa.Column("user_id", sa.Text(), nullable=True),
+        sa.Column("owner_id", sa.Text(), nullable=True),
+        sa.Column("agent", sa.Text(), nullable=True),
+        sa.Column("resource", sa.Text(), nullable=True),
+        sa.Column("status", sa.Integer(), nullable=True),
+        sa.Column("count", sa.BigInteger(), nullable=False),
+        sa.Column("first_at", sa.Double(), nullable=False),
+        sa.Column("last_at", sa.Double(), nullable=False),
+        sa.PrimaryKeyConstraint("seq", name=op.f("pk_audit_events")),
+        sa.UniqueConstraint("id", name=op.f("uq_audit_events_id")),
+    )
+    op.create_index(op.f("ix_audit_events_caller_id_seq"), "audit_events", ["caller_id", "seq"], unique=False)
+    op.create_index(op.f("ix_audit_events_kind_seq"), "audit_events", ["kind", "seq"], unique=False)
+    op.create_index(op.f("ix_audit_events_last_at"), "audit_events", ["last_at"], unique=False)
+    op.create_index(op.f("ix_audit_events_owner_id"), "audit_events", ["owner_id"], unique=False)
+    op.create_index(op.f("ix_audit_events_resource"), "audit_events", ["resource"], unique=False)
+    op.create_index(op.f("ix_audit_events_user_id"), "audit_events", ["user_id"], unique=False)
+    op.create_table(
         "callers",
         sa.Column("id", sa.Text(), nullable=False),
         sa.Column("name", sa.Text(), nullable=False),
@@ -35,6 +62,16 @@ def upgrade() -> None:
         sa.Column("key", sa.Text(), nullable=False),
         sa.PrimaryKeyConstraint("key", name=op.f("pk_discarded_sessions")),
     )
+    op.create_table(
+        "erasures",
+        sa.Column("id", sa.Text(), nullable=False),
+        sa.Column("caller_id", sa.Text(), nullable=False),
+        sa.Column("receipt", sa.JSON(none_as_null=True), nullable=False),
+        sa.Column("work", sa.JSON(none_as_null=True), nullable=True),
+        sa.Column("finished_at", sa.Double(), nullable=True),
+        sa.PrimaryKeyConstraint("id", name=op.f("pk_erasures")),
+    )
+    op.create_index(op.f("ix_erasures_finished_at"), "erasures", ["finished_at"], unique=False)
     op.create_table(
         "installation",
         sa.Column("name", sa.Text(), nullable=False),
@@ -85,6 +122,7 @@ def upgrade() -> None:
         sa.PrimaryKeyConstraint("id", name=op.f("pk_api_keys")),
         sa.UniqueConstraint("digest", name=op.f("uq_api_keys_digest")),
     )
+    op.create_index(op.f("ix_api_keys_caller_id"), "api_keys", ["caller_id"], unique=False)
     op.create_table(
         "leases",
         sa.Column("seq", sa.BigInteger().with_variant(sa.Integer(), "sqlite"), nullable=False),
@@ -107,15 +145,18 @@ def upgrade() -> None:
         ),
         sa.PrimaryKeyConstraint("issuer", "id", name=op.f("pk_principals")),
     )
+    op.create_index(op.f("ix_principals_caller_id"), "principals", ["caller_id"], unique=False)
     op.create_table(
         "subjects",
+        sa.Column("seq", sa.BigInteger().with_variant(sa.Integer(), "sqlite"), nullable=False),
         sa.Column("id", sa.Text(), nullable=False),
         sa.Column("caller_id", sa.Text(), nullable=False),
         sa.Column("user_name", sa.Text(), nullable=False),
         sa.Column("created_at", sa.Double(), nullable=False),
         sa.ForeignKeyConstraint(["caller_id"], ["callers.id"], name=op.f("fk_subjects_caller_id"), ondelete="CASCADE"),
-        sa.PrimaryKeyConstraint("id", name=op.f("pk_subjects")),
+        sa.PrimaryKeyConstraint("seq", name=op.f("pk_subjects")),
         sa.UniqueConstraint("caller_id", "user_name", name=op.f("uq_subjects_caller_id_user_name")),
+        sa.UniqueConstraint("id", name=op.f("uq_subjects_id")),
     )
     op.create_table(
         "versions",
@@ -410,6 +451,18 @@ def upgrade() -> None:
     op.create_index(op.f("ix_state_items_expires_at"), "state_items", ["expires_at"], unique=False)
     op.create_index(op.f("ix_state_items_store_id_id"), "state_items", ["store_id", "id"], unique=False)
     op.create_index(op.f("ix_state_items_store_id_seq"), "state_items", ["store_id", "seq"], unique=False)
+    op.create_table(
+        "visits",
+        sa.Column("subject_id", sa.Text(), nullable=False),
+        sa.Column("session_key", sa.Text(), nullable=False),
+        sa.Column("created_at", sa.Double(), nullable=False),
+        sa.ForeignKeyConstraint(
+            ["session_key"], ["sessions.key"], name=op.f("fk_visits_session_key"), ondelete="CASCADE"
+        ),
+        sa.ForeignKeyConstraint(["subject_id"], ["subjects.id"], name=op.f("fk_visits_subject_id"), ondelete="CASCADE"),
+        sa.PrimaryKeyConstraint("subject_id", "session_key", name=op.f("pk_visits")),
+    )
+    op.create_index(op.f("ix_visits_session_key"), "visits", ["session_key"], unique=False)
     op.create_table(
         "workflows",
         sa.Column("seq", sa.BigInteger().with_variant(sa.Integer(), "sqlite"), nullable=False),

@@ -1,0 +1,1 @@
+"""Everything held about one user: listing it, exporting it and erasing it."""
