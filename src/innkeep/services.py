@@ -4,6 +4,7 @@ import asyncio
 import shutil
 import time
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from innkeep import metrics
 from innkeep.agents.artifacts import Artifacts
@@ -38,6 +39,9 @@ from innkeep.turns.responses import ResponseTurns
 from innkeep.turns.storage import ResponseStorage
 from innkeep.workflows import workflows
 
+if TYPE_CHECKING:
+    from innkeep.cluster.wiring import Cluster
+
 
 class Services:
     def __init__(self, settings: Settings, database: Database, *, own_ca: Path, all_cas: Path) -> None:
@@ -55,10 +59,14 @@ class Services:
         self.artifacts = Artifacts(data)
         self.launcher = Launcher(settings, self.artifacts, self.backend, own_ca=own_ca, all_cas=all_cas)
         builder = Builder(sandboxing.jobs, settings.build_cache or data / "build-cache")
-        self.deployer = Deployer(database, self.artifacts, builder, sandboxing, self.launcher.prepare, self.tasks)
+        self.cluster = self._new_cluster() if database.shared else None
+        new_deployer, new_fleet = (self.cluster.deployer, self.cluster.fleet) if self.cluster else (Deployer, Fleet)
+        self.deployer: Deployer = new_deployer(
+            database, self.artifacts, builder, sandboxing, self.launcher.prepare, self.tasks
+        )
 
         self.logs = SessionLogs(data, settings.session_log_mb * MEBIBYTE)
-        self.fleet = Fleet(settings, database, self.backend, self.launcher, self.logs)
+        self.fleet: Fleet = new_fleet(settings, database, self.backend, self.launcher, self.logs)
         self.sessions = Sessions(settings, database, self.backend, self.fleet, self.logs)
         self.retirement = Retirement(database, self.sessions, self.deployer)
 
@@ -81,8 +89,11 @@ class Services:
         self.exports = Exports(settings, database, self.backend, self.fleet)
 
     async def start(self) -> None:
-        await self.deployer.resume()
-        await self.recovery.after_restart()
+        if self.cluster:
+            await self.cluster.start(self.logs.folder)
+        else:
+            await self.deployer.resume()
+            await self.recovery.after_restart()
         self.memories.start()
         templates = IdleTemplates(self.database, self.backend, self.fleet, self.settings.template_idle_timeout)
         for sweep in (
@@ -113,12 +124,19 @@ class Services:
         await self.tasks.close()
         await self.audit.flush()
         await self.backend.close()
+        if self.cluster:
+            await self.cluster.node.leave()
         await self.memories.close()
         await self.upstream.close()
 
     async def _sample(self) -> None:
         metrics.series.close_sample(len(self.fleet.live))
         metrics.free_disk.set(shutil.disk_usage(self.settings.data).free)
+
+    def _new_cluster(self) -> "Cluster":
+        from innkeep.cluster.wiring import Cluster
+
+        return Cluster(self.settings, self.database, self.tasks, self.backend.session_folder)
 
     async def _expire(self) -> None:
         await self.database.write(_delete_expired, self.settings.history_retention_days)
