@@ -149,7 +149,7 @@ class NamespaceBackend:
     async def _hand_over(self, program: Program) -> None:
         if program.id not in self._handed_over:
             for name in ("app", "venv"):
-                await asyncio.to_thread(hand_over, program.folder / name)
+                await asyncio.to_thread(hand_over, (program.folder / name).resolve())
             self._handed_over.add(program.id)
 
     def _view(self, program: Program) -> View:

@@ -114,9 +114,9 @@ class Bubblewrap:
 
 
 def hand_over(path: Path) -> None:
-    """Under root, make a tree the sandbox user's, whatever modes it was made with."""
+    """Under root, make a tree the sandbox user's, whatever modes it was made with. Links are not followed."""
     if (owner := host.sandbox_owner()) is not None:
-        for folder, name, status in trees.walk_path(path.resolve()):
+        for folder, name, status in trees.walk_path(path):
             if status.st_uid != owner:
                 os.chown(name, owner, owner, dir_fd=folder, follow_symlinks=False)
 

@@ -11,10 +11,11 @@ import sys
 from contextlib import suppress
 from typing import Any
 
-from . import environment, init, kernel, messages, warming
+from . import environment, init, kernel, messages
 from .entry import Entry
 from .randomness import Generators
 from .trial import dependencies
+from .warming import Warming
 
 _NAMESPACES = kernel.NEW_MOUNTS | kernel.NEW_PID | kernel.NEW_NETWORK | kernel.NEW_IPC | kernel.NEW_UTS
 # They replace parts of the standard library, which works only before anything else is imported.
@@ -24,6 +25,7 @@ _PATCHERS = ("gevent.monkey", "eventlet")
 def main(control: socket.socket) -> None:
     plan, _ = init.await_order(control)
     lesson, entry, generators = plan["lesson"], Entry(plan["command"]), Generators()
+    warming = Warming()
     entry.set_scene()
     os.environ.pop("PWD", None)  # bubblewrap's own addition.
     # Collecting now would leave holes in every page, for sessions to fill and so to copy.
@@ -32,7 +34,7 @@ def main(control: socket.socket) -> None:
         for name in lesson["modules"]:
             with suppress(Exception, SystemExit):  # The session will meet the same error, where it can handle it.
                 importlib.import_module(name)
-        warming.warm(lesson["warming"])
+    warming.warm(lesson["warming"])
     obstacle = _obstacle(lesson["modules"], control, plan["scratch"])
     fixed = set(reads) - set(lesson["changed"])
     messages.send(control, {"obstacle": obstacle, "reads": reads})

@@ -9,8 +9,9 @@ from importlib.machinery import ModuleSpec
 from types import FrameType
 from typing import Any
 
-from . import environment, messages, warming
+from . import environment, messages
 from .entry import Entry
+from .warming import Warming
 
 _SESSION_FOLDERS = ("/home/session/", "/files/", "/var/lib/agentserver/")
 _FILE_EVENTS = {"open", "os.mkdir", "os.listdir", "os.scandir", "sqlite3.connect"}
@@ -75,7 +76,7 @@ def main(channel: socket.socket) -> None:
     channel.set_inheritable(False)
     entry = Entry(messages.receive(channel)[0])
     entry.set_scene()
-    observer, notes = Observer(), warming.take_notes()
+    observer, warming = Observer(), Warming(trial=True)
     environment.on_change(observer.note_change)
     sys.addaudithook(observer.audit)
     with environment.recording_reads(observer.importing_dependency) as reads:
@@ -87,7 +88,7 @@ def main(channel: socket.socket) -> None:
                 "changed": observer.changed,
                 "read_by_native_code": observer.read_by_native_code(),
                 "session_files": observer.session_files,
-                "warming": notes(),
+                "warming": warming.notes(),
             }
 
         def report_when_asked() -> None:
