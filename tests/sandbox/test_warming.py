@@ -42,6 +42,7 @@ async def test_package_metadata_reads_the_same(open_backend, tmp_path):
 
 async def test_the_openai_client_has_built_its_validators_before_the_session_starts(open_backend, tmp_path):
     program = build(tmp_path / "p", "import openai.resources.responses.responses")
+    (program.folder / "venv/lent").mkdir()
     program = replace(program, mounts={"/venv/lent": Path(pytest.__file__).parents[1]})
     (site_packages(program.folder) / "lent.pth").write_text("/venv/lent")
     assert (mode := await prepare(backend := open_backend(), program)).kind == "fork", mode.reason

@@ -20,6 +20,8 @@ _WATCH_SHARE = 0.03
 # A sandbox starts at full speed: a quarter of a core would stretch its first answer fourfold.
 _CPU_GRACE_SECONDS = 1
 _DISK_RECOUNT_SECONDS = 30
+# A sandbox may outlive a killed child, and end much later for another reason.
+_BLAME_SECONDS = 20
 _MIB = 1024 * 1024
 
 # A huge tree must not hold up the threads that serve requests.
@@ -63,18 +65,22 @@ class Meter:
     def __init__(
         self, pid: int, limits: Limits, cgroup: Cgroup, volume: Path, log: Log, kill: Callable[[], None]
     ) -> None:
-        self.breach: str | None = None
-        """The limit that the sandbox, or one of its processes, was killed for."""
+        self._breach, self._breached_at = "", 0.0
         self.over_disk = False
         self._limits, self._cgroup, self._volume, self._log, self._kill = limits, cgroup, volume, log, kill
         self._processes = Processes(pid)
-        self._measured_at = self._started_at = time.monotonic()
+        self._measured_at = self._started_at = self._closed_at = time.monotonic()
         self._reported: set[str] = set()
         self._memory_kills = 0
         self._cpu_capped = self._paused = False
         self._cpu_seconds, self._cpu_credit = 0.0, float(_CPU_GRACE_SECONDS)
         self._disk_room, self._counted_at = 0, 0.0
         self._counting: asyncio.Task[None] | None = None
+
+    @property
+    def breach(self) -> str | None:
+        """The limit that the sandbox, or one of its processes, has just been killed for."""
+        return self._breach if self._closed_at - self._breached_at < _BLAME_SECONDS else None
 
     def check(self, disk_taken: int) -> None:
         """`disk_taken` is what anyone has taken from the volumes' disk since the last check."""
@@ -93,6 +99,7 @@ class Meter:
             self._counting = asyncio.create_task(self._count_disk())
 
     async def close(self) -> None:
+        self._closed_at = time.monotonic()
         with suppress(OSError):
             self._read_cgroup()
         if self._counting:
@@ -106,7 +113,7 @@ class Meter:
 
     def _read_cgroup(self) -> None:
         if "memory" in self._cgroup.places and (kills := self._cgroup.memory_kills()) > self._memory_kills:
-            self._memory_kills, self.breach = kills, self._memory_cure
+            self._memory_kills, self._breach, self._breached_at = kills, self._memory_cure, time.monotonic()
             self._log("status", f"A process was killed: the session reached {self._memory_cure}.")
         if "pids" in self._cgroup.places and self._cgroup.refused_forks():
             self._report_processes()
@@ -147,7 +154,7 @@ class Meter:
         )
 
     def _end(self, breach: str) -> None:
-        self.breach = breach
+        self._breach, self._breached_at = breach, time.monotonic()
         self._report_once("killed", f"The sandbox was killed: the session reached {breach}.")
         self._kill()
 

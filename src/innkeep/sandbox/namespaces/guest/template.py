@@ -34,7 +34,7 @@ def main(control: socket.socket) -> None:
         for name in lesson["modules"]:
             with suppress(Exception, SystemExit):  # The session will meet the same error, where it can handle it.
                 importlib.import_module(name)
-    warming.warm(lesson["warming"])
+        warming.warm(lesson["warming"])
     obstacle = _obstacle(lesson["modules"], control, plan["scratch"])
     fixed = set(reads) - set(lesson["changed"])
     messages.send(control, {"obstacle": obstacle, "reads": reads})

@@ -4,7 +4,7 @@ Each warm-up only fills a cache with what the session would have computed: none 
 changes a result. The trial run says which are worth doing.
 """
 
-import _abc
+import _abc  # type: ignore[import-not-found]
 import abc
 import collections.abc
 import functools
@@ -47,7 +47,7 @@ class TypeChecks:
 
     def _collect(self, bases: Iterable[Any]) -> None:
         for base in bases:
-            if isinstance(base, abc.ABCMeta) and type.__subclasses__(base):
+            if issubclass(type(base), abc.ABCMeta) and type.__subclasses__(base):
                 _, subclasses, others, _ = _abc._get_dump(base)
                 self._asked |= {(_name(base), _name(asked)) for known in subclasses | others if (asked := known())}
 
@@ -76,7 +76,7 @@ class Schemas:
 
 
 class Packages:
-    """What installed packages say of themselves, which OpenTelemetry reads from every one. Their folder cannot change."""
+    """Installed packages' metadata, which OpenTelemetry reads from every one. Their folder cannot change."""
 
     def __init__(self) -> None:
         self._answers: dict[tuple[str, str], Any] = {}
