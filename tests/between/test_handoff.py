@@ -2,7 +2,7 @@ import copy
 import json
 
 import pytest
-from agent_framework import Agent, Content, Message
+from agent_framework import Agent, Content, Message, tool
 from agent_framework.openai import OpenAIChatClient
 from agent_framework.orchestrations import HandoffBuilder
 from hypothesis import given
@@ -258,6 +258,7 @@ async def test_the_same_list_guards_a_handoff_in_one_process(filtered):
                 name=name,
                 instructions=f"You are {name}.",
                 middleware=[HandoffFilter()] if filtered else [],
+                default_options={"store": False},
                 require_per_service_call_history_persistence=True,
             )
             for name in ("reception", "shipping")
@@ -269,3 +270,20 @@ async def test_the_same_list_guards_a_handoff_in_one_process(filtered):
     handed_back = requests_of(model, "reception")[-1]
     assert "handoff_to_shipping" in json.dumps(handed_back.body["input"])
     assert_well_formed(handed_back)
+
+
+@pytest.mark.parametrize("stream", [False, True])
+async def test_the_filter_lets_through_the_answer_to_an_agents_own_call(stream):
+    @tool(approval_mode="always_require")
+    def refund() -> str:
+        return "Refunded."
+
+    with ScriptedModel() as model:
+        model.say(ToolCall("refund"), "Done.")
+        client = OpenAIChatClient(model="any", base_url=model.url, api_key="none")
+        agent = Agent(client=client, name="billing", tools=[refund], middleware=[HandoffFilter()])
+        session = agent.create_session()
+        running = agent.run("Refund me.", session=session, stream=stream)
+        [asked] = (await (running.get_final_response() if stream else running)).user_input_requests
+        await agent.run(Message("user", [asked.to_function_approval_response(True)]), session=session)
+    assert "Refunded." in model.requests[-1].text

@@ -168,7 +168,7 @@ def test_a_delegate_as_a_tool_keeps_supplied_fields_from_the_model(inn, ana, hea
         return ["approved"]
     tool = Delegate("aide", takes=Ask, returns=Reply).as_tool("Asks the aide.", supplying={"hints": approved})
     agent = Agent(client=FoundryChatClient(model="any", credential=DefaultAzureCredential()), tools=[tool])
-    result = (await agent.run("Go.")).text
+    result = (await agent.run("Go.", options={"store": False})).text
     """
     assert run(ana, head, CONTRACT, code) == "Done."
     assert list(inn.model.requests[0].body["tools"][0]["parameters"]["properties"]) == ["city"]

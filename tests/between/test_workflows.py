@@ -5,6 +5,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 from jsonschema import Draft202012Validator
+from openai import APIStatusError
 
 from innkeep.db.tables.between import workflows
 from innkeep.errors import Invalid
@@ -204,7 +205,7 @@ def test_case_the_second_writer_does_not_erase_the_first(ana, aide):
 
 def test_case_a_failed_steps_proposal_is_never_accepted(ana, aide):
     flow, session = Flow(ana), f"crash-{ana.name}"
-    with pytest.raises(Exception, match="agent_failed"):
+    with pytest.raises(APIStatusError, match="stopped before it finished"):
         flow.run(aide, "await propose('discount', 30)\nos._exit(1)", session=session)
     flow.run(aide, "await accept('day', (await propose('day', 'Friday'))['id'], 0)", session=session)
     assert (flow.value("day")["accepted"]["value"], flow.value("discount")["accepted"]) == ("Friday", None)

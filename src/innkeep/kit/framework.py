@@ -1,13 +1,13 @@
 """For Microsoft Agent Framework: memory that is recalled afresh, and the allow-list for handoffs in one process."""
 
 import json
-from collections.abc import Awaitable, Callable, Iterable
+from collections.abc import Awaitable, Callable
 from typing import Any
 
 from agent_framework import (
     AgentContext,
     AgentMiddleware,
-    AgentSession,
+    AgentResponse,
     Content,
     ContextProvider,
     Message,
@@ -24,6 +24,7 @@ _AS_PARTS = {
     "uri": ("input_file", "file_url", "uri"),
     "hosted_file": ("input_file", "file_id", "file_id"),
 }
+_OWN_CALLS = "innkeep_own_calls"
 
 
 class MemoryProvider(ContextProvider):
@@ -62,13 +63,22 @@ class HandoffFilter(AgentMiddleware):
     """Give it to each participant of a HandoffBuilder, which broadcasts the opening input and users' replies whole."""
 
     async def process(self, context: AgentContext, call_next: Callable[[], Awaitable[None]]) -> None:
-        own_calls = _calls_in(context.session)
+        state = context.session.state if context.session else {}
+        own_calls = set(state.get(_OWN_CALLS, ()))
+
+        def note_calls(response: AgentResponse[Any]) -> None:
+            made = {_call_id(content) for message in response.messages for content in message.contents}
+            state[_OWN_CALLS] = sorted(own_calls | set(filter(None, made)))
+
         crossing = (
             message if _is_own(message, context.agent.name, own_calls) else message_across_handoff(message)
             for message in context.messages
         )
         context.messages[:] = [message for message in crossing if message]
+        context.stream_result_hooks.append(note_calls)
         await call_next()
+        if isinstance(context.result, AgentResponse):
+            note_calls(context.result)
 
 
 def message_across_handoff(message: Message) -> Message | None:
@@ -96,13 +106,6 @@ def _is_own(message: Message, agent: str | None, own_calls: set[str]) -> bool:
     return bool(agent and message.author_name == agent) or (
         bool(message.contents) and all(_call_id(content) in own_calls for content in message.contents)
     )
-
-
-def _calls_in(session: AgentSession | None) -> set[str]:
-    states: Iterable[Any] = session.state.values() if session else ()
-    history = [message for state in states if isinstance(state, dict) for message in state.get("messages", ())]
-    contents = [content for message in history if isinstance(message, Message) for content in message.contents]
-    return {call_id for content in contents if (call_id := _call_id(content))}
 
 
 def _call_id(content: Content) -> str | None:
