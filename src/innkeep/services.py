@@ -11,6 +11,7 @@ from innkeep.agents.artifacts import Artifacts
 from innkeep.agents.build import Builder
 from innkeep.agents.deployer import Deployer
 from innkeep.audit.trail import FLUSH_SECONDS, Trail
+from innkeep.console.links import SignInLinks
 from innkeep.conversations import calls, conversations, responses
 from innkeep.db import Connection, Database
 from innkeep.identity.authenticator import Authenticator
@@ -48,6 +49,7 @@ class Services:
         self.settings, self.database, self.tasks = settings, database, Tasks()
         data = settings.data
         self.authenticator = Authenticator(settings, database)
+        self.sign_in_links = SignInLinks(self.authenticator)
         self.audit = Trail(database, settings.audit_retention_days)
         self.upstream = Upstream(settings)
         self.models = ModelProxy(database, self.upstream)

@@ -15,6 +15,7 @@ from innkeep.api.public import (
     agents,
     audit,
     calls,
+    console,
     conversations,
     files,
     invocations,
@@ -47,7 +48,8 @@ def public_app(services: Services) -> FastAPI:
     _include(app, [invocations.router, sessions.router, files.router, versions.router, agents.router, inference.router])
     _include(app, [memory.router, memory.stores_router])
     _include(app, [calls.router, workflows.router, workflows.callers_router])
-    _include(app, [operations.router, users.router, audit.router])
+    _include(app, [operations.router, users.router, audit.router, console.router])
+    console.mount(app)
     app.include_router(operations.root_router)
     openapi.complete(app)
     return _finished(app, services)

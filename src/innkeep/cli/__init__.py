@@ -24,6 +24,7 @@ COMMANDS = {
     "demo-travel": ("demo_travel:demo_travel", "Show three agents sharing only what they must."),
     "dev": ("dev:dev", "Serve an agent's folder, and deploy it on every change."),
     "serve": ("serve:serve", "Run the server."),
+    "console": ("console:console", "Print a link that signs in to the web console."),
     "keys": ("keys:app", "Create, list and revoke API keys."),
     "principals": ("principals:app", "Map OIDC principals to callers."),
     "database": ("database:app", "Move an installation to PostgreSQL."),

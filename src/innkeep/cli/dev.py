@@ -11,6 +11,7 @@ from cyclopts import Parameter
 
 from innkeep.agents.manifest import Manifest, read_manifests
 from innkeep.cli import output
+from innkeep.cli.console import sign_in_link
 from innkeep.cli.deploy import deploy_with_progress
 from innkeep.cli.lifetime import treat_termination_as_interrupt
 from innkeep.cli.options import DataFolder
@@ -58,6 +59,7 @@ def dev(
     server = LocalServer(data, *flags, port=port)
     with suppress(KeyboardInterrupt), server, Client(server.connection) as client:
         output.say(f"Serving {server.connection.endpoint}")
+        output.say(f"Console, for one sign-in: {sign_in_link(client)}")
         watcher = _Watcher(read, client, data)
         while True:
             server.require_running()

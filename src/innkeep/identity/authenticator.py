@@ -28,6 +28,10 @@ class Authenticator:
         self._local[keys.digest(key)] = Caller(caller_id, LOCAL_CALLER, frozenset(roles))
         return key
 
+    def is_local(self, caller: Caller) -> bool:
+        """Whether it presented a local key. A stored key of a caller with the same name does not count."""
+        return any(caller is local for local in self._local.values())
+
     async def authenticate(self, token: str, users: Sequence[str], *, may_store: bool) -> Actor:
         """`users` holds each value of the user header. A new subject is recorded only if the request `may_store`."""
         if looks_like_token(token):
