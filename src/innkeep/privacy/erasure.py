@@ -93,7 +93,7 @@ class Erasures:
 
     async def _clear(self, begun: Json, work: Json) -> Json:
         subject_id, visited = begun["user_id"], work["visited"]
-        ids = {subject_id, *work["turns"]}
+        ids = [subject_id, *work["turns"]]
         await self._sessions.remove(work["sessions"])
         cleared = await asyncio.gather(*(self._shared.clear(each["key"], subject_id, ids) for each in visited))
         await self._database.scrub()

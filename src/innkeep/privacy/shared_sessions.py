@@ -23,8 +23,9 @@ _LONGEST_ID = 64
 class SharedSessions:
     def __init__(self, backend: Backend, fleet: Fleet) -> None:
         self._backend, self._fleet = backend, fleet
+        self.clear = fleet.at_holder("clear_shared", self._clear)
 
-    async def clear(self, key: str, subject_id: str, ids: Set[str]) -> tuple[int, bool]:
+    async def _clear(self, key: str, subject_id: str, ids: list[str]) -> tuple[int, bool]:
         """How many of the SDK's files held one of the user's `ids`, and whether the sandbox was left running."""
         state, marks = self._backend.volume(key).state, {each.encode() for each in ids}
         # First, so that a sandbox which another user wakes meanwhile resumes none of this user's tasks.
@@ -33,7 +34,7 @@ class SharedSessions:
         must_stop = live is not None and any(turn.subject.id == subject_id for turn in live.open_turns.values())
         quiet = await _others_finish(live, subject_id, MUST_STOP_SECONDS if must_stop else MAY_STOP_SECONDS)
         if stopped := quiet or must_stop:
-            await self._fleet.stop(key, 1 if live and quiet else STOP_GRACE_SECONDS)
+            await self._fleet.stop(key, 1 if quiet else STOP_GRACE_SECONDS)
         await asyncio.sleep(2 * FLUSH_SECONDS)
         removed |= await _remove_marked(state, marks)
         # Any line could be about this user.

@@ -34,7 +34,7 @@ class Naming(BaseModel):
     def _names_one_subject(self) -> Self:
         # A forgotten `user` must not stand for the caller, whose shared sessions hold everyone's files.
         by_name = self.caller is not None and "user" in self.model_fields_set
-        if self.model_fields_set and not (self.model_fields_set == {"id"} and self.id if self.id else by_name):
+        if self.model_fields_set and not (self.model_fields_set == {"id"} if self.id else by_name):
             raise ValueError(f"an admin gives `caller` and `user`, or only `id`; anyone else sends {USER_HEADER}")
         return self
 
@@ -45,6 +45,8 @@ class UserListing(Paging):
     user: Id | None = None
     """The user's whole name."""
     caller: Text | None = None
+    id: list[Id] = Field([], max_length=100)
+    """Repeat it to look up several users."""
 
 
 class Window(BaseModel):
@@ -79,6 +81,8 @@ def page(db: Connection, listing: UserListing) -> Page[Json]:
         query = query.where(subjects.c.user_name.icontains(listing.search, autoescape=True))
     if listing.user:
         query = query.where(subjects.c.user_name == listing.user)
+    if listing.id:
+        query = query.where(subjects.c.id.in_(listing.id))
     if listing.caller:
         query = query.where(callers.c.name == listing.caller)
     return read_page(db, query, listing, cursor=subjects.c.id, listing="users", build=_to_wire)
