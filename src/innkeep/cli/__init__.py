@@ -38,6 +38,7 @@ COMMANDS = {
     "export": ("privacy:export", "Save everything held about a user as a zip."),
     "erase": ("privacy:erase", "Erase everything held about a user."),
     "audit": ("privacy:audit", "Search the audit trail."),
+    "verify": ("verify:verify", "Check that a deployment keeps its users apart."),
     "doctor": ("doctor:doctor", "Say what this host can do, and how each version starts."),
     "backup": ("backup:backup", "Copy an installation, even while it serves."),
     "restore": ("backup:restore", "Make a data folder from a backup."),

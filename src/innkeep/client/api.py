@@ -69,13 +69,13 @@ class Client:
             return False
 
     @contextmanager
-    def stream(self, method: str, path: str, **options: Any) -> Iterator[httpx.Response]:
+    def stream(self, method: str, path: str, *, any_status: bool = False, **options: Any) -> Iterator[httpx.Response]:
         given = {name: value for name, value in options.pop("params", {}).items() if value is not None}
         options |= {"params": {"api-version": "v1", **given}, "headers": self._headers | options.get("headers", {})}
         try:
             with self._http.stream(method, self.connection.endpoint + path, **options) as response:
-                if not response.is_success:
-                    raise _refusal(response)
+                if not (response.is_success or any_status):
+                    raise refusal_in(response)
                 yield response
         except (httpx.TransportError, httpx.InvalidURL) as error:
             raise self._unreachable(error) from error
@@ -122,7 +122,7 @@ class Client:
         return ClientError(f"The connection to {origin} broke ({error}). The server's log may say why.")
 
 
-def _refusal(response: httpx.Response) -> ClientError:
+def refusal_in(response: httpx.Response) -> ClientError:
     response.read()
     try:
         error = response.json()["error"]
