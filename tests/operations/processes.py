@@ -42,3 +42,12 @@ def kill(processes):
     for process in processes:
         with suppress(psutil.NoSuchProcess):
             process.kill()
+
+
+def count_sandboxes(inn):
+    """Those that were all running at one moment."""
+    spaces = set()
+    for process in of_sessions(inn):
+        with suppress(OSError):
+            spaces.add(Path(f"/proc/{process.pid}/ns/pid").readlink())
+    return len(spaces)
