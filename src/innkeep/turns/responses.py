@@ -27,8 +27,9 @@ from innkeep.settings import Settings
 from innkeep.turns import relay
 from innkeep.turns.requests import ResponseRequest
 from innkeep.turns.seating import Errand, Seat, Wish, note_origin, occupy, take_seat
+from innkeep.turns.storage import Snapshot
 from innkeep.turns.streams import as_error, to_the_end
-from innkeep.wire import EVENT_STREAM, Json, Reply, read_whole
+from innkeep.wire import EVENT_STREAM, Json, Reply, read_whole, validated
 
 
 class ResponseTurns:
@@ -88,7 +89,7 @@ class ResponseTurns:
             ) as (head, body):
                 accepted = head.status == 200
                 if accepted and head.headers.get("content-type", "").startswith(EVENT_STREAM):
-                    stream = to_the_end(body, partial(self._conclude, seat, turn), partial(live.vouch, turn))
+                    stream = to_the_end(body, partial(self._conclude, seat, turn), partial(self._keep_end, live, turn))
                     yield Reply(head.status, {**head.headers, **seat.headers}, stream)
                     return
                 answer = await read_whole(body)
@@ -109,6 +110,14 @@ class ResponseTurns:
                 live.settle(turn)
             elif not accepted:
                 await asyncio.shield(self._withdraw(live, turn))
+
+    async def _keep_end(self, live: LiveSession, turn: Turn, event: Json) -> None:
+        """The SDK stores a streamed response only after its last event, when the client is already relying on it."""
+        await live.vouch(turn)
+        if isinstance(response := event.get("response"), dict):
+            turn.completed = True
+            if await self._database.jot(_store_end, turn, validated(Snapshot, {**response, "id": turn.response_id})):
+                await self._database.flush()
 
     async def _withdraw(self, live: LiveSession, turn: Turn) -> None:
         assert turn.response_id
@@ -166,6 +175,14 @@ def _prompt(version: Version, turn: Turn, request: ResponseRequest) -> Prompt:
     place = Place(turn.subject, version.agent_name, None, turn.conversation_id, turn.previous_response_id)
     asker = Asker.for_agent(version.agent_name, turn.subject, granted=True)
     return Prompt(turn.response_id, place, version.prompt, given, asker, {"agent_reference": version.reference})
+
+
+def _store_end(db: Connection, turn: Turn, snapshot: Snapshot) -> bool:
+    """False if the response is not one to be stored."""
+    stored = responses.find(db, snapshot.id)
+    if stored and stored.unfinished and not stored.reserved and stored.subject_id == turn.subject.id:
+        responses.update(db, stored, snapshot.to_wire())
+    return stored is not None
 
 
 def _reserve(db: Connection, seat: Seat, turn: Turn) -> None:

@@ -57,7 +57,7 @@ class ResponseStorage:
 
     async def update(self, live: LiveSession, subject: Subject, response_id: str, snapshot: Snapshot) -> None:
         turn = _turn(live, subject, snapshot)
-        snapshot = _unless_cut_short(live, turn, snapshot)
+        believed = _unless_cut_short(live, turn, snapshot)
 
         def update(db: Connection) -> None:
             stored = responses.owned(db, subject, response_id, live.session.agent_name)
@@ -65,7 +65,7 @@ class ResponseStorage:
                 raise Invalid("The response's id differs from the one in the path.", param="id")
             if snapshot.conversation_id not in (None, stored.conversation_id):
                 conversations.owned(db, subject, snapshot.conversation_id or "")
-            responses.update(db, stored, snapshot.to_wire())
+            responses.update(db, stored, (snapshot if stored.body["status"] == "completed" else believed).to_wire())
 
         await self._store(update, live, turn, snapshot)
 

@@ -4,7 +4,7 @@ import re
 from collections.abc import AsyncIterable, AsyncIterator, Awaitable, Callable
 
 from innkeep.errors import BadGateway, Refusal
-from innkeep.wire import Json, event_frame, event_frames
+from innkeep.wire import Json, event_frame, event_frames, events_in
 
 TERMINAL = re.compile(rb"^event: ?response\.(completed|failed|incomplete|cancelled)\r?$", re.MULTILINE)
 _SEQUENCE = re.compile(rb'"sequence_number": ?(\d{1,15})')
@@ -13,19 +13,19 @@ _SEQUENCE = re.compile(rb'"sequence_number": ?(\d{1,15})')
 async def to_the_end(
     chunks: AsyncIterable[bytes],
     conclude: Callable[[Refusal], Awaitable[Json | None]],
-    vouch: Callable[[], Awaitable[None]] | None = None,
+    vouch: Callable[[Json], Awaitable[None]] | None = None,
 ) -> AsyncIterator[bytes]:
     """If the stream breaks off, `conclude` gives the response as it ended, or None if it is still running.
 
-    `vouch` runs before the source's own terminal event is passed on, and may refuse it.
+    `vouch` gets the source's own terminal event before that is passed on, and may refuse it.
     """
     ended, last_numbered = False, b""
     failure: Refusal = BadGateway("The agent ended its stream before the response was finished.", code="agent_failed")
     try:
         async for frames in event_frames(chunks):
-            if not ended and TERMINAL.search(frames):
-                if vouch:
-                    await vouch()
+            if not ended and (terminal := TERMINAL.search(frames)):
+                if vouch and (events := events_in(frames[terminal.start() :])):
+                    await vouch(events[0])
                 ended = True
             if b'"sequence_number"' in frames:
                 last_numbered = frames
