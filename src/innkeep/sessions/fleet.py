@@ -222,7 +222,8 @@ class Fleet:
 async def _until_ready(agent: aiohttp.ClientSession) -> None:
     began = time.monotonic()
     while True:
-        with suppress(aiohttp.ClientError, OSError):
+        # The client of a sandbox that has just died is closed, and raises RuntimeError.
+        with suppress(aiohttp.ClientError, OSError, RuntimeError):
             async with agent.get("/readiness", allow_redirects=False) as answer:
                 if answer.status == 200:
                     return
