@@ -52,12 +52,12 @@ class ResponseStorage:
 
     async def create(self, live: LiveSession, subject: Subject, new: NewResponse) -> None:
         turn = _turn(live, subject, new.response)
-        new.response = _unless_cut_short(live, turn, new.response)
+        new.response = _unless_cut_short(live, turn or Turn(subject), new.response)
         await self._store(lambda db: _create(db, live, subject, turn, new), live, turn, new.response)
 
     async def update(self, live: LiveSession, subject: Subject, response_id: str, snapshot: Snapshot) -> None:
         turn = _turn(live, subject, snapshot)
-        believed = _unless_cut_short(live, turn, snapshot)
+        believed = _unless_cut_short(live, turn or Turn(subject), snapshot)
 
         def update(db: Connection) -> None:
             stored = responses.owned(db, subject, response_id, live.session.agent_name)
@@ -108,9 +108,10 @@ def _create(db: Connection, live: LiveSession, subject: Subject, turn: Turn | No
     responses.create(db, place, new.response.to_wire(), new.input_items)
 
 
-def _unless_cut_short(live: LiveSession, turn: Turn | None, snapshot: Snapshot) -> Snapshot:
-    if turn and snapshot.status == "completed" and (failure := live.interruption_of(turn)):
+def _unless_cut_short(live: LiveSession, turn: Turn, snapshot: Snapshot) -> Snapshot:
+    if snapshot.status != "completed":
+        return snapshot
+    if failure := live.interruption_of(turn):
         return snapshot.model_copy(update={"status": "failed", "error": as_error(failure)})
-    if turn and snapshot.status == "completed":
-        turn.completed = True
+    turn.completed = True
     return snapshot
