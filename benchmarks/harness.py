@@ -10,7 +10,7 @@ import tempfile
 import time
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import closing, contextmanager, suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from statistics import median
 from typing import Any
@@ -65,6 +65,9 @@ class Caller:
             raise RuntimeError(f"{method} {path} gave {answer.status}: {data[:500]!r}")
         return data
 
+    def call(self, method: str, path: str, body: Any = None) -> Any:
+        return json.loads(self.send(method, path, body))
+
     def respond(self, body: dict[str, Any], headers: Mapping[str, str] = {}) -> dict[str, Any]:
         """One turn, streamed or not, which must complete."""
         data = self.send("POST", "/responses", body, headers)
@@ -94,6 +97,10 @@ class Server(LocalServer):
 
     def chat(self, agent: str, user: str) -> Caller:
         return self.caller(user, f"/agents/{agent}/endpoint/protocols/openai")
+
+    def metrics(self) -> bytes:
+        with Client(replace(self.connection, endpoint=self.connection.origin)) as admin:
+            return admin.request("GET", "/metrics").content
 
     def cpu_seconds(self) -> float:
         """The server's own, without its sandboxes'."""

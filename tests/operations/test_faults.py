@@ -18,11 +18,12 @@ from tests.operations.turns import (
     post,
     statuses,
     stored,
+    under_way,
     wait_until_begun,
 )
 from tests.support import SAMPLE_AGENTS, said, until
 
-DEAF = "(home / 'began').touch(); await asyncio.sleep(600)"
+DEAF = under_way("await asyncio.sleep(600)")
 
 
 @pytest.fixture(scope="module")
@@ -105,7 +106,7 @@ def test_an_agent_floods_its_log(inn, ana, bo):
     server = psutil.Process(inn.server.pid)
     bo.say("probe", "pass", session="quiet")
     before = server.memory_info().rss
-    flood = "(home / 'began').touch()\nfor _ in range(3000): os.write(1, (b'x' * 99 + b'\\n') * 500)"
+    flood = under_way("for _ in range(3000): await asyncio.to_thread(os.write, 1, (b'x' * 99 + b'\\n') * 500)")
     turn = ana.say("probe", flood, session="loud", background=True)
     wait_until_begun(ana, "loud")
     assert bo.say("probe", "pass", session="quiet").status == "completed"
@@ -121,6 +122,19 @@ def test_a_client_disconnects(inn, ana):
         next(event for event in events if event.type == "response.output_text.delta")
     assert ended(ana, response_id)["status"] in ("cancelled", "failed")
     assert ana.say("probe", "pass", session="left").status == "completed"
+
+
+def test_a_streamed_turn_is_stored_by_the_time_that_its_client_sees_the_end(inn, ana):
+    """The SDK would store it only afterwards, which this agent never lives to do."""
+    source = """
+from azure.ai.agentserver.responses.store._foundry_provider import FoundryStorageProvider
+FoundryStorageProvider.update_response = lambda *_, **__: asyncio.sleep(600)
+result = "acknowledged"
+"""
+    *_, last = ana.say("probe", source, stream=True)
+    inn.server.kill()
+    inn.start()
+    assert said(ana.openai("probe").responses.retrieve(last.response.id))["result"] == "acknowledged"
 
 
 def test_a_stopped_turn_is_not_passed_off_as_completed(inn, ana, threads):
@@ -149,13 +163,13 @@ def test_the_upstream_fails_or_stalls(inn, ana, restart_with, stall):
 
 def test_sigterm_lets_turns_finish(inn, ana, threads, restart_with):
     restart_with("--drain-timeout=100")
-    slow = "(home / 'began').touch(); await asyncio.sleep({}); result = context.shutdown.is_set()"
+    slow = under_way("await asyncio.sleep({}); yield 'cut short, ' * context.shutdown.is_set()")
     background = ana.say("probe", slow.format(4), session="behind", background=True)
     streamed = threads.submit(post, ana, slow.format(2), "ahead", stream=True)
     wait_until_begun(ana, "ahead")
     inn.restart()
     assert last_event(streamed.result())["type"] == "response.completed"
-    assert said(ana.openai("probe").responses.retrieve(background.id))["result"] is False
+    assert ana.openai("probe").responses.retrieve(background.id).output_text == "done"
 
 
 def test_sigterm_ends_what_outlasts_the_drain_and_tells_every_client(inn, ana, bo, threads, restart_with, stall):

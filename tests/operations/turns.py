@@ -1,21 +1,24 @@
 """Code for the probe agent, and plain ways to send it."""
 
 import json
+from textwrap import indent
 
 from tests.support import until
 
 OPENAI = "/agents/probe/endpoint/protocols/openai"
 SESSIONS = "/agents/probe/endpoint/sessions"
 
-# It marks its start, then runs until a file named `go` appears or the SDK tells it to stop.
-WAIT_FOR_GO = """
-(home / "began").touch()
+
+def under_way(source):
+    """Code that runs once the response has begun, which is when a background turn is accepted. It marks its start."""
+    return f"async def work():\n (home / 'began').touch()\n{indent(source, ' ')}\n yield 'done'\npieces = work()"
+
+
+WAIT_FOR_GO = under_way("""
 while not ((home / "go").exists() or cancelled.is_set() or context.shutdown.is_set()):
     await asyncio.sleep(0.02)
-"""
-
-
-UNTIL_CANCELLED = "async def work():\n yield 'so far'\n await cancelled.wait()\npieces = work()"
+""")
+UNTIL_CANCELLED = under_way("yield 'so far'; await cancelled.wait()")
 
 
 def post(user, source, session=None, **options):

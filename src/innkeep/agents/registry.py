@@ -14,7 +14,6 @@ from innkeep.db import Connection
 from innkeep.db.paging import Page, Paging, read_page
 from innkeep.db.rows import Row, as_record
 from innkeep.db.tables.agents import agents
-from innkeep.db.tables.agents import versions as version_rows
 from innkeep.errors import Conflict, Invalid, NotFound
 from innkeep.ids import new_id
 from innkeep.wire import Id, Json, validated
