@@ -1,11 +1,13 @@
 """Metrics, the server's log, trace context and `innkeep doctor`."""
 
 import json
+import re
 import subprocess
 import sys
 
 from prometheus_client.parser import text_string_to_metric_families
 
+from tests.docs import pages
 from tests.support import said, until
 
 TRACE = "4bf92f3577b34da6a3ce929d0e0e4736"
@@ -71,3 +73,11 @@ def test_doctor_examines_a_host_with_no_server_and_makes_no_folder(tmp_path):
     assert list(tmp_path.iterdir()) == []
     code, findings = doctor(cwd=tmp_path, env={"PATH": str(tmp_path)})
     assert code == 1 and "apt-get install bubblewrap" in findings["sandboxes"]["detail"]
+
+
+def test_the_manual_runs_and_lists_every_metric(start_inn, tmp_path):
+    inn = start_inn(environment={"INNKEEP_DATABASE": ""})
+    assert "innkeep_sandboxes 0.0" in pages.run_examples("operations.md", inn, tmp_path)
+    assert (tmp_path / "restored" / "innkeep.db").exists()
+    documented = {name for row in pages.rows("operations.md", "Metric") for name in re.findall(r"\w+", row[0])}
+    assert documented == set(re.findall(r"^# TYPE (innkeep_\w+)(?<!_created) ", scrape(inn)[0], re.MULTILINE))
