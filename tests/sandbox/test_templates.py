@@ -63,18 +63,19 @@ async def test_a_module_can_be_the_entry_point(backend, tmp_path):
 
 async def test_sessions_share_no_random_stream(backend, tmp_path):
     dice = """
-        import ctypes, numpy.random, random, ssl, uuid
+        import ctypes, multiprocessing, numpy.random, random, ssl, uuid
         own, chosen, fast = random.Random(), random.Random(7), numpy.random.default_rng()
         ssl.RAND_bytes(1)
         def roll():
             return [own.random(), random.random(), fast.random(), numpy.random.random(), uuid.uuid4().hex,
-                    ssl.RAND_bytes(16).hex(), ctypes.CDLL(None).rand(), chosen.random()]
+                    ssl.RAND_bytes(16).hex(), ctypes.CDLL(None).rand(),
+                    multiprocessing.current_process().authkey.hex(), chosen.random()]
     """
     program = build(tmp_path / "p", "import dice", dependencies={"dice": dice})
     program = replace(program, mounts=lend(program.folder, numpy))
     assert (mode := await prepare(backend, program)).kind == "fork", mode.reason
     one, other = [await (await Session.start(backend, program)).value("__import__('dice').roll()") for _ in range(2)]
-    assert [a == b for a, b in zip(one, other, strict=True)] == [False] * 7 + [True]
+    assert [a == b for a, b in zip(one, other, strict=True)] == [False] * 8 + [True]
 
 
 @pytest.mark.parametrize(

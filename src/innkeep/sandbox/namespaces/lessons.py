@@ -21,8 +21,8 @@ from innkeep.sandbox.namespaces.template import Unforkable
 from innkeep.sandbox.output import readable
 
 COLD_START_VARIABLE = "INNKEEP_COLD_START"
-START_SECONDS = 60
-TURN_SECONDS = 15
+START_SECONDS = 90
+TURN_SECONDS = 30
 
 StartCold = Callable[[Launch, Sequence[int]], Awaitable[RunningSandbox]]
 

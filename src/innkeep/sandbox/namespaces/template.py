@@ -20,7 +20,7 @@ from innkeep.sandbox.namespaces.view import SCRATCH, View
 from innkeep.sandbox.output import readable
 
 IMPORT_SECONDS = 180
-FORK_SECONDS = 5
+FORK_SECONDS = 10
 # Long enough for the session that took the last spare to have answered.
 _SPARE_DELAY_SECONDS = 0.25
 _READ_BY_THE_INTERPRETER = re.compile(r"PYTHON.*|LD_.*|LC_.*|LANG|TZ")

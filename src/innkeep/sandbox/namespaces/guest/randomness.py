@@ -49,5 +49,7 @@ class Generators:
             generator.seed()
         for bits in self._numpy:
             bits.state = type(bits)().state
+        if processes := sys.modules.get("multiprocessing.process"):
+            processes.current_process().authkey = os.urandom(32)
         ctypes.CDLL(None).srand(int.from_bytes(os.urandom(3), "big"))
         # OpenSSL and others notice a fork by the process id: the template's is 1, and an agent's never is.
