@@ -21,7 +21,7 @@ Scoped = Iterable[tuple[str, str]]
 """Pairs of a scope and a text."""
 
 os.environ.update(MEM0_TELEMETRY="False", LANGSMITH_TRACING="false", ORT_DISABLE_TELEMETRY="1")
-warnings.filterwarnings("ignore", "Payload indexes have no effect")
+warnings.filterwarnings("ignore", "Payload indexes have no effect|Local mode is not recommended")
 _model = cache(MiniLM)
 
 

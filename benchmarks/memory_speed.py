@@ -114,12 +114,12 @@ def measure(path: Path) -> Iterator[Row]:
         for name, (ours, peer), target in (("cached", warm, "at least 2x"), ("not yet cached", cold, "")):
             name = f"Search in process, 100,000 memories in 1,000 scopes, {name}"
             yield Row(
-                name, f"{ours * 1000:.2f} ms", f"LangGraph {peer * 1000:.2f} ms", f"{peer / ours:.1f}x as fast", target
+                name, f"{ours * 1000:.2f} ms", f"LangGraph {peer * 1000:.2f} ms", f"{peer / ours:.2f}x as fast", target
             )
 
         huge, _ = _filled(cleanup, texts, 100_000, 10)
         searches = _over_https(server, 1000, questions), _over_https(huge, 100_000, questions)
-        large, largest = interleaved(*searches, rounds=500, warm_up=2000)
+        large, largest = interleaved(*searches, rounds=300, warm_up=1500)
         beside, cap = f"{ms(large)} with 100,000", f"at most 1.5x; cache at most {Settings().memory_cache_mb} MiB"
         result = f"{largest / large:.2f}x; server {mib(huge.resident_bytes())}"
         yield Row("Search over HTTPS, 1,000,000 memories in 100,000 scopes", ms(largest), beside, result, cap)

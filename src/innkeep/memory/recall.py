@@ -47,7 +47,9 @@ class Recall:
         return self._cache.currsize
 
     async def search(self, scope: Scope, query: Query, limit: int) -> list[Memory]:
-        index = await self.index(scope)
+        return await self.rank(await self.index(scope), query, limit)
+
+    async def rank(self, index: ScopeIndex | None, query: Query, limit: int) -> list[Memory]:
         if index is None:
             return []
         if len(index.entries) <= _INLINE:

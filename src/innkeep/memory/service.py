@@ -93,8 +93,11 @@ class Memories:
         if not (text := transcript.question(about or ())):
             found = await self._database.read(items.profile, scope, limit or PROFILE_RESULTS)
         elif scope.revisions:
-            query = await self.embeddings.query(scope.store, text, usage)
-            found = await self.recall.search(scope, query, limit or DEFAULT_RESULTS)
+            # An index that is not cached is built while the query is being embedded.
+            query, index = await asyncio.gather(
+                self.embeddings.query(scope.store, text, usage), self.recall.index(scope)
+            )
+            found = await self.recall.rank(index, query, limit or DEFAULT_RESULTS)
         return Found(scope.name, found, usage)
 
     async def queue_update(
