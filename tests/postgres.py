@@ -39,6 +39,10 @@ class PostgresServer:
             self.stop("immediate")
         shutil.rmtree(self._folder)
 
+    @property
+    def pid(self):
+        return int((self._folder / "data/postmaster.pid").read_text().split()[0])
+
     def start(self):
         self._run("pg_ctl", "start", "-l", "log", "-o", self._options)
 

@@ -110,9 +110,11 @@ class SharedDeployer(Deployer):
     async def _build_logged(self, version: Version, last_lines: deque[str]) -> StartMode:
         building = asyncio.create_task(self._build_once(version, last_lines))
         try:
-            while not building.done():
+            done = False
+            while not done:
                 await asyncio.wait([building], timeout=2)
-                with suppress(FileNotFoundError):
+                done = building.done()
+                with suppress(FileNotFoundError, Refusal):
                     await self._database.write(code.store, version.id, self._artifacts.build_log(version.id))
             return building.result()
         finally:
@@ -123,7 +125,8 @@ class SharedDeployer(Deployer):
         outcome = _outcome_file(self._artifacts, version.id)
         async with _locked(outcome.with_name("build.lock")):
             if not outcome.exists():
-                await self.code_zip(version.id)
+                if version.hosted.code_configuration:
+                    await self.code_zip(version.id)
                 replace_file(outcome, to_json(await super()._build_logged(version, last_lines)), mode=0o600)
             return StartMode(**from_json(outcome.read_bytes()))
 

@@ -12,7 +12,8 @@ from innkeep.db.location import settle_value
 from innkeep.errors import Invalid
 from innkeep.ids import new_id
 
-MARK = ".folder-id"
+OURS = ".servers"
+MARK = f"{OURS}/folder-id"
 CURE = (
     "Give every server the same --data folder, on one machine or on a network file system with working locks, "
     "or run sessions on Kubernetes."
@@ -22,7 +23,8 @@ CURE = (
 def identify(folder: Path) -> str:
     """A random id that stays with the folder."""
     if not (folder / MARK).exists():
-        with tempfile.NamedTemporaryFile(dir=folder, prefix=MARK, buffering=0) as file, suppress(FileExistsError):
+        (folder / OURS).mkdir(exist_ok=True)
+        with tempfile.NamedTemporaryFile(dir=folder / OURS, buffering=0) as file, suppress(FileExistsError):
             file.write(new_id("folder").encode())
             os.fsync(file.fileno())
             os.link(file.name, folder / MARK)
@@ -42,14 +44,14 @@ async def require_the_installations(database: Database, folder: Path) -> None:
 @contextmanager
 def challenge(folder: Path) -> Iterator[str]:
     """The name of a new, locked file. A copy of the folder has the mark, and cannot have this."""
-    with tempfile.NamedTemporaryFile(dir=folder, prefix=".joining-") as file:
+    with tempfile.NamedTemporaryFile(dir=folder / OURS) as file:
         fcntl.flock(file, fcntl.LOCK_EX)
         yield Path(file.name).name
 
 
 def meets(folder: Path, name: str) -> bool:
     try:
-        with (folder / name).open("r+b") as file:
+        with (folder / OURS / name).open("r+b") as file:
             fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
     except OSError as error:
         return isinstance(error, BlockingIOError)

@@ -1,7 +1,6 @@
 """Work that one server at a time may do: running a session's sandbox, or building a version."""
 
 import asyncio
-import math
 from collections.abc import AsyncIterator, Callable
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import asynccontextmanager, suppress
@@ -10,8 +9,8 @@ from dataclasses import dataclass, field
 from sqlalchemy import select
 from sqlalchemy.dialects.postgresql import insert
 
-from innkeep.cluster.membership import SILENCE_SECONDS, Member, Membership
-from innkeep.db import Connection, patiently
+from innkeep.cluster.membership import BEAT_SECONDS, SILENCE_SECONDS, Member, Membership
+from innkeep.db import Connection
 from innkeep.db.database import run_on
 from innkeep.db.postgres import Postgres
 from innkeep.db.rows import as_record
@@ -118,10 +117,10 @@ class Leases:
                 lease.unsettled = True
             lease.decided.set()
             await lease.unused.wait()
-            with patiently(math.inf):
-                while True:
-                    with suppress(Refusal):
-                        return await self._run(lambda db: _release(db, lease, me))
+            while True:
+                with suppress(Refusal):
+                    return await self._run(lambda db: _release(db, lease, me))
+                await asyncio.sleep(BEAT_SECONDS)
         finally:
             if not lease.decided.is_set():
                 lease.refusal = lease.refusal or Unavailable("The server is shutting down. Try again shortly.")

@@ -19,14 +19,14 @@ _REMEMBER = text(
     "DO UPDATE SET position = :position, listed_at = :now"
 )
 
-_positions: LRUCache[Hashable, int] = LRUCache(10_000)
+_positions: LRUCache[str, int] = LRUCache(10_000)
 _positions_lock = Lock()
 
 
 def remember(db: Connection, key: tuple[Hashable, ...], position: int) -> None:
     if db.dialect.name == "sqlite":
         with _positions_lock:
-            _positions[key] = position
+            _positions[_digest(key)] = position
         return
     digest, now = _digest(key), time.time()
     fresh = page_ends.c.listed_at > now - KEPT_SECONDS / 2
@@ -37,7 +37,7 @@ def remember(db: Connection, key: tuple[Hashable, ...], position: int) -> None:
 def recall(db: Connection, key: tuple[Hashable, ...]) -> int | None:
     if db.dialect.name == "sqlite":
         with _positions_lock:
-            return _positions.get(key)
+            return _positions.get(_digest(key))
     position: int | None = db.scalar(select(page_ends.c.position).filter_by(digest=_digest(key)))
     return position
 
@@ -47,4 +47,5 @@ def delete_old(db: Connection) -> None:
 
 
 def _digest(key: tuple[Hashable, ...]) -> str:
+    """An id may be a user's own words, which must not outlive the user."""
     return hashlib.sha256("\0".join(map(str, key)).encode()).hexdigest()

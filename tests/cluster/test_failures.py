@@ -1,0 +1,175 @@
+"""Two servers in one data folder, while one of them, or the database, fails."""
+
+import os
+import signal
+import threading
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
+
+import openai
+import pytest
+
+from tests.cluster.support import ONLY_SANDBOX, UNTIL_CANCELLED, WHICH_SANDBOX, Link, run
+from tests.postgres import fresh_database
+from tests.support import SAMPLE_AGENTS, refusal, said, until
+
+MOST_TURNS = 500
+
+
+@pytest.fixture(scope="module")
+def link(postgres):
+    link = Link(postgres.port)
+    yield link
+    link.close()
+
+
+@pytest.fixture(scope="module")
+def pair(postgres, link, start_server):
+    url = fresh_database(postgres.url)
+    a = start_server(url.replace(f":{postgres.port}/", f":{link.port}/"), "--drain-timeout=60")
+    b = start_server(url, beside=a)
+    b.deploy(SAMPLE_AGENTS / "probe")
+    return a, b
+
+
+def eventually(call):
+    """As a client that repeats a request after a 503."""
+
+    def attempt():
+        try:
+            return [call()]
+        except openai.APIStatusError as error:
+            assert error.status_code == 503, error
+
+    return until(attempt)[0]
+
+
+def has_file(guest, agent, session, name):
+    return name in [entry.name for entry in guest.project.agents.list_session_files(agent, session)]
+
+
+def wait_for_file(name):
+    return f"(home / 'began').touch()\nwhile not (home / '{name}').exists(): await asyncio.sleep(0.02)\nresult = 1"
+
+
+@pytest.mark.parametrize("victim", [0, 1])
+def test_killing_either_server_under_load_loses_nothing_that_was_acknowledged(pair, name, victim):
+    dead, survivor = pair[victim], pair[1 - victim]
+    sessions = [f"{name}-{number}" for number in range(4)]
+    for number, session in enumerate(sessions):
+        run(pair[number % 2].user(name), session, ONLY_SANDBOX)
+    acknowledged, over = [], threading.Event()
+
+    def load(number):
+        guest, session = pair[number // 2].user(name), sessions[number]
+        for turn in range(MOST_TURNS):
+            with suppress(openai.APIError):
+                response = guest.say("probe", f"(home / 't{turn}').touch()", session=session)
+                acknowledged.append((session, f"t{turn}", response))
+            if over.wait(0.01):
+                return
+
+    with ThreadPoolExecutor(4) as threads:
+        loads = [threads.submit(load, number) for number in range(4)]
+        try:
+            until(lambda: len(acknowledged) >= 20)
+            dead.server.kill()
+            guest = survivor.user(name)
+            assert {eventually(lambda each=each: run(guest, each, ONLY_SANDBOX)) for each in sessions} == {"alone"}
+        finally:
+            over.set()
+    dead.start()
+    assert [each.result() for each in loads] == [None] * 4
+    kept = {each: run(guest, each, "result = os.listdir(home)") for each in sessions}
+    for session, file, response in acknowledged:
+        assert file in kept[session]
+        assert guest.openai().responses.retrieve(response.id).output_text == response.output_text
+
+
+def test_a_dead_servers_background_turns_are_resumed_or_failed_with_no_request(pair, name):
+    a, b = pair
+    a.deploy(SAMPLE_AGENTS / "resilient")
+    resilient = a.user(name).say("resilient", "work", session=name, background=True)
+    fragile = a.user(name).say("probe", UNTIL_CANCELLED, background=True)
+    guest = b.user(name)
+    until(lambda: has_file(guest, "resilient", name, "attempt-1"))
+    a.server.kill()
+    until(lambda: has_file(guest, "resilient", name, "attempt-2"))
+    guest.project.agents.upload_session_file("resilient", name, b"", path="go")
+    until(lambda: guest.openai().responses.retrieve(resilient.id).output_text == "done, recovered: True")
+    until(lambda: guest.project.agents.get_session("probe", fragile.agent_session_id).status == "idle")
+    assert guest.openai().responses.retrieve(fragile.id).status == "failed"
+    a.start()
+
+
+def test_a_server_that_starts_leaves_the_others_turns_alone(pair, name):
+    a, b = pair
+    turn = b.user(name).say("probe", UNTIL_CANCELLED, background=True)
+    a.restart()
+    assert a.user(name).openai().responses.cancel(turn.id).status == "cancelled"
+
+
+def test_a_server_that_is_told_to_stop_finishes_the_turns_that_came_through_the_other(pair, name):
+    a, b = pair
+    run(a.user(name), name, "")
+    run(a.user(name), f"{name}-idle", "")
+    guest = b.user(name)
+    with ThreadPoolExecutor(2) as threads:
+        turn = threads.submit(run, guest, name, wait_for_file("go"))
+        until(lambda: has_file(guest, "probe", name, "began"))
+        stopping = threads.submit(a.stop)
+        until(lambda: guest.project.agents.get_session("probe", f"{name}-idle").status == "idle")
+        assert run(guest, f"{name}-idle", "result = 2") == 2
+        guest.project.agents.upload_session_file("probe", name, b"", path="go")
+        assert turn.result() == 1
+        stopping.result()
+    a.start()
+
+
+@pytest.mark.parametrize("trouble", ["paused", "cut off"])
+def test_a_silent_servers_sandbox_is_gone_before_the_next_one_starts(pair, link, name, trouble):
+    a, b = pair
+    here, there, code = a.user(name), b.user(name), ONLY_SANDBOX + WHICH_SANDBOX
+    old = run(here, name, code)
+    os.kill(a.server.pid, signal.SIGSTOP) if trouble == "paused" else link.cut()
+    try:
+        new = until(lambda: _taken_over(there, name, code, old))
+    finally:
+        os.kill(a.server.pid, signal.SIGCONT)
+        link.is_cut = False
+    assert not new.startswith("raised")
+    assert eventually(lambda: run(here, name, code)) == new
+    assert here.project.agents.get_session("probe", name).status == "active"
+
+
+def _taken_over(guest, session, code, old):
+    # Until it is expelled, a holder that cannot store a response may fail the turn.
+    with suppress(openai.APIStatusError):
+        mark = run(guest, session, code, store=False)
+        return mark != old and mark
+
+
+@pytest.mark.parametrize("how", ["fast", "immediate"])
+def test_a_database_restart_costs_clear_503s_and_nothing_else(pair, postgres, name, how):
+    guests = [server.user(name) for server in pair]
+    marks = [run(guest, f"{name}-{number}", WHICH_SANDBOX) for number, guest in enumerate(guests)]
+    with ThreadPoolExecutor(1) as threads:
+        under_way = threads.submit(guests[0].say, "probe", wait_for_file("go"), session=f"{name}-0")
+        until(lambda: has_file(guests[0], "probe", f"{name}-0", "began"))
+        [home] = {path.parent for path in (pair[0].data / "volumes").glob("*/home/began") if _is_fresh(path)}
+        postgres.stop(how)
+        try:
+            (home / "go").touch()
+            for guest in guests:
+                code, error = refusal(lambda guest=guest: run(guest, name, ""))
+                assert (code, error["code"]) == (503, "database_unavailable")
+            threading.Event().wait(7 if how == "fast" else 0)  # longer than a server may stay silent
+        finally:
+            postgres.start()
+        response = under_way.result()
+    assert said(eventually(lambda: guests[1].openai().responses.retrieve(response.id)))["result"] == 1
+    assert [eventually(lambda n=n: run(guests[1 - n], f"{name}-{n}", WHICH_SANDBOX)) for n in (0, 1)] == marks
+
+
+def _is_fresh(began):
+    return not began.with_name("go").exists()
