@@ -109,6 +109,7 @@ def reach(db: Connection, actor: Actor, call_id: str) -> Record:
     row = db.execute(select(calls).where(calls.c.id == call_id, *_visible_to(actor))).first()
     if row is None:
         raise NotFound(f"The call {call_id} does not exist for this user.")
+    actor.reached(row.subject_id, row.id, row.caller_agent)
     return _from_row(row)
 
 

@@ -81,11 +81,12 @@ class Party:
     session: Session | None = None
     turns: Sequence[Turn] = ()
     """The sandbox's running turns that the request may be part of."""
-    oversees: bool = False
+    actor: Actor | None = None
+    """Set for a caller."""
 
     @classmethod
     def of(cls, actor: Actor) -> "Party":
-        return cls(actor.subject, oversees=actor.oversees)
+        return cls(actor.subject, actor=actor)
 
     @property
     def occasions(self) -> Sequence[Turn | None]:
@@ -142,12 +143,15 @@ def reach(db: Connection, party: Party, workflow_id: str, *, to_change: bool = F
     if party.session:
         found = next((workflow for workflow in _within_reach(db, party) if workflow.id == workflow_id), None)
     elif row := db.execute(_BY_ID, {"id": workflow_id}).first():
-        found = _from_row(row) if row.subject_id == party.subject.id or (party.oversees and not to_change) else None
+        oversees = party.actor and party.actor.oversees and not to_change
+        found = _from_row(row) if row.subject_id == party.subject.id or oversees else None
     else:
         found = None
     if found is None:
         whom = "this turn" if party.session else "this user"
         raise NotFound(f"The workflow {workflow_id} does not exist for {whom}; it may have expired.")
+    if party.actor:
+        party.actor.reached(found.subject_id, found.id)
     return found
 
 

@@ -47,7 +47,7 @@ PLATFORM = [
         query={"agent_session_id": "{callee_session_id}"},
         ids=CALLEE,
     ),
-    Rule("POST /handoffs", 400, json=CALLEE),
+    Rule("POST /handoffs", (400, 409), json=CALLEE),
 ]
 
 
