@@ -51,6 +51,7 @@ class Caller:
     def __init__(self, connection: http.client.HTTPConnection, prefix: str = "", **headers: str) -> None:
         self._connection, self._prefix = connection, prefix
         self._used_at = 0.0
+        self.port = connection.port
         self._headers = {"content-type": "application/json", **headers}
 
     def send(self, method: str, path: str, body: Any = None, headers: Mapping[str, str] = {}) -> bytes:

@@ -6,7 +6,9 @@ The plain process speaks plain HTTP, authenticates nobody, and keeps its history
 from collections.abc import Iterator
 from functools import partial
 
-from benchmarks.harness import AGENTS, Caller, Row, interleaved, ms, plain_process, serving
+from openai import DefaultHttpxClient, OpenAI
+
+from benchmarks.harness import AGENTS, Caller, Row, Server, interleaved, ms, plain_process, serving
 
 ROUNDS = 300
 
@@ -17,9 +19,23 @@ def _opening(caller: Caller) -> dict[str, str]:
     return {"agent_session_id": first["agent_session_id"], "previous_response_id": first["id"]}
 
 
+def _stock_client(server: Server, agent: str) -> OpenAI:
+    return OpenAI(
+        base_url=f"{server.connection.endpoint}/agents/{agent}/endpoint/protocols/openai",
+        api_key=server.connection.delegate_key,
+        default_headers={"x-ms-user-identity": "ana"},
+        http_client=DefaultHttpxClient(verify=server.connection.tls(), trust_env=False),
+    )
+
+
+def _row(name: str, ours: float, plain: float) -> Row:
+    return Row(name, ms(ours), f"{ms(plain)}, the bare agent", f"{ours / plain:.2f}x", "at most 2x")
+
+
 def measure() -> Iterator[Row]:
     with serving() as server, plain_process(AGENTS / "echo") as (bare, _):
-        hosted = server.chat(server.deploy(AGENTS / "echo"), "ana")
+        agent = server.deploy(AGENTS / "echo")
+        hosted = server.chat(agent, "ana")
         openings = {caller: _opening(caller) for caller in (hosted, bare)}
         for name, options in {
             "Warm turn": {"previous_response_id": None},
@@ -27,5 +43,20 @@ def measure() -> Iterator[Row]:
             "The same, streamed": {"stream": True},
         }.items():
             turns = [partial(caller.respond, {"input": "Again", **ids, **options}) for caller, ids in openings.items()]
-            ours, plain = interleaved(*turns, rounds=ROUNDS)
-            yield Row(name, ms(ours), f"{ms(plain)}, the bare agent", f"{ours / plain:.2f}x", "at most 2x")
+            yield _row(name, *interleaved(*turns, rounds=ROUNDS))
+
+        clients = {
+            hosted: _stock_client(server, agent),
+            bare: OpenAI(
+                base_url=f"http://127.0.0.1:{bare.port}",
+                api_key="none",
+                http_client=DefaultHttpxClient(trust_env=False),
+            ),
+        }
+        turns = [
+            partial(
+                client.responses.create, input="Again", extra_body=openings[caller] | {"previous_response_id": None}
+            )
+            for caller, client in clients.items()
+        ]
+        yield _row("Warm turn, with the stock OpenAI client", *interleaved(*turns, rounds=ROUNDS))
