@@ -9,6 +9,7 @@ import pytest
 
 from innkeep.conversations import responses
 from innkeep.testing.inn import Inn
+from tests.operations import processes
 from tests.operations.turns import (
     SESSIONS,
     WAIT_FOR_GO,
@@ -74,15 +75,14 @@ def scenario(inn):
 
     until(is_refused)
     fill(filler)
-    post(ana, "os._exit(1)", "doomed")
-    inn.admin.http.post(f"{SESSIONS}/doomed:stop")
+    processes.kill(processes.of_sessions(inn))
+    assert ended(ana, doomed.id)["status"] == "failed"
     assert stored(ana, acknowledged[0])["status"] == "completed"
     assert download(ana, "main", "kept").content == b"kept" * 2**20
 
     filler.unlink()
     assert ana.say("probe", "pass", session="main").status == "completed"
-    inn.make_idle("probe", "main"), inn.make_idle("probe", "doomed")
-    assert ended(ana, doomed.id)["status"] == "failed"
+
     assert {stored(ana, response_id)["status"] for response_id in acknowledged} == {"completed"}
     with inn.database() as database:
         until(lambda: not database.read_now(responses.unfinished))

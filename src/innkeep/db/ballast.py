@@ -6,6 +6,8 @@ from contextlib import suppress
 from pathlib import Path
 
 BALLAST_BYTES = 8 << 20
+# Whatever filled the disk may still be writing, and takes all that is freed.
+STEP_BYTES = 256 << 10
 
 
 class Ballast:
@@ -13,14 +15,15 @@ class Ballast:
         self._file = file
 
     def take_on(self) -> None:
-        if not self._file.exists() and shutil.disk_usage(self._file.parent).free > 2 * BALLAST_BYTES:
-            with suppress(OSError), self._file.open("wb") as file:
+        if self._size() < BALLAST_BYTES and shutil.disk_usage(self._file.parent).free > 2 * BALLAST_BYTES:
+            with suppress(OSError), self._file.open("ab") as file:
                 os.posix_fallocate(file.fileno(), 0, BALLAST_BYTES)
 
-    def drop(self) -> bool:
-        """Whether that freed anything."""
-        try:
-            self._file.unlink()
-        except FileNotFoundError:
-            return False
-        return True
+    def shed(self) -> bool:
+        """Free a little. False if nothing was left."""
+        if size := self._size():
+            os.truncate(self._file, max(size - STEP_BYTES, 0))
+        return size > 0
+
+    def _size(self) -> int:
+        return self._file.stat().st_size if self._file.exists() else 0

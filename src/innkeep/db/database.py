@@ -16,6 +16,7 @@ from innkeep.db.location import open_store
 from innkeep.db.residue import Wiper
 from innkeep.db.sqlite import Sqlite
 from innkeep.db.store import T, Unreachable
+from innkeep.errors import OutOfSpace
 
 P = ParamSpec("P")
 
@@ -61,6 +62,15 @@ class Database:
             return await run_on(self._writers, lambda: self.write_now(change, *args, **kwargs))
         finally:
             self._writes_under_way -= 1
+
+    async def insist(self, change: Callable[Concatenate[Connection, P], T], *args: P.args, **kwargs: P.kwargs) -> T:
+        """A `write` that may use the space held back for a full disk: one that ends a turn, or deletes something."""
+        while True:
+            try:
+                return await self.write(change, *args, **kwargs)
+            except OutOfSpace:
+                if not (isinstance(self.store, Sqlite) and self.store.ballast.shed()):
+                    raise
 
     async def glance(self, query: Callable[Concatenate[Connection, P], T], *args: P.args, **kwargs: P.kwargs) -> T:
         """A faster `read`, for a query that usually touches a few rows."""

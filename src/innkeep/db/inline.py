@@ -77,7 +77,7 @@ class Inline:
                     self._budget = 0
         except (exc.DBAPIError, sqlite3.Error) as error:
             code = getattr(getattr(error, "orig", error), "sqlite_errorcode", 0)
-            if code & 0xFF in (sqlite3.SQLITE_BUSY, sqlite3.SQLITE_INTERRUPT, sqlite3.SQLITE_FULL):
+            if code & 0xFF in (sqlite3.SQLITE_BUSY, sqlite3.SQLITE_INTERRUPT):
                 raise NeedsThread from None
             if refusal := refusal_for(code):
                 raise refusal from None

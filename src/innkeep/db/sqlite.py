@@ -20,7 +20,7 @@ class Sqlite:
     def __init__(self, file: Path) -> None:
         if not file.exists():
             file.touch(mode=0o600)
-        self._ballast = Ballast(file.with_name("ballast"))
+        self.ballast = Ballast(file.with_name("ballast"))
         self.engine = create_engine(
             URL.create("sqlite", database=str(file)),
             connect_args={"timeout": 30, "isolation_level": None},
@@ -34,16 +34,11 @@ class Sqlite:
         return self._transact("BEGIN", work)
 
     def write(self, work: Callable[[Connection], T]) -> T:
-        try:
-            return self._transact("BEGIN IMMEDIATE", work)
-        except OutOfSpace:
-            if not self._ballast.drop():
-                raise
         return self._transact("BEGIN IMMEDIATE", work)
 
     def scrub(self) -> None:
         """The write-ahead log holds the pages of deleted rows until it is emptied."""
-        self._ballast.take_on()
+        self.ballast.take_on()
         with self.engine.connect() as connection:
             if connection.exec_driver_sql("PRAGMA wal_checkpoint(TRUNCATE)").scalar():
                 raise Unavailable("A long reader of the database holds deleted rows on disk. Try again shortly.")

@@ -7,13 +7,14 @@ from contextlib import asynccontextmanager
 
 from innkeep.agents import registry, versions
 from innkeep.db import Connection, Database
+from innkeep.errors import OutOfSpace
 from innkeep.identity import Actor
 from innkeep.sandbox.interface import Backend, Files
 from innkeep.sessions import access, records
 from innkeep.sessions.access import Use
 from innkeep.sessions.fleet import Fleet
 from innkeep.sessions.logs import FLUSH_SECONDS, SessionLogs
-from innkeep.sessions.records import Session
+from innkeep.sessions.records import Access, Session
 from innkeep.settings import DAY, Settings
 
 REMOVAL_BATCH = 32
@@ -48,7 +49,7 @@ class Sessions:
                 return []
             return records.discard_one(db, access.reach(db, actor, agent_name, session_id, Use.DELETE).key)
 
-        await self.remove(await self._database.write(discard))
+        await self.remove(await self._database.insist(discard))
 
     async def upload(
         self, actor: Actor, agent_name: str, session_id: str, path: str, chunks: AsyncIterable[bytes]
@@ -73,7 +74,13 @@ class Sessions:
         def enter(db: Connection) -> Session:
             return access.enter(db, actor, access.reach(db, actor, agent_name, session_id, use), use)
 
-        session = await self._database.write(enter)
+        try:
+            session = await self._database.write(enter)
+        except OutOfSpace:
+            # Files can still be read and deleted, unless that would have to claim the session.
+            session = await self._database.read(access.reach, actor, agent_name, session_id, use)
+            if session.access == Access.UNCLAIMED:
+                raise
         volume = self._backend.volume(session.key)
         try:
             yield session, volume.home
@@ -93,7 +100,7 @@ class Sessions:
         for start in range(0, len(keys), REMOVAL_BATCH):
             batch = list(keys[start : start + REMOVAL_BATCH])
             await asyncio.gather(*map(self._fleet.remove, batch))
-            await self._database.write(records.forget_discarded, batch)
+            await self._database.insist(records.forget_discarded, batch)
 
     async def sweep(self) -> None:
         await self._database.write(records.discard_unused, time.time() - self.retention_seconds, list(self._fleet.live))

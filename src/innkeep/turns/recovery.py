@@ -61,7 +61,7 @@ class Recovery:
 
     async def end(self, stored: Stored, status: str, message: str | None = None) -> Json | None:
         error = {"code": "server_error", "message": message} if message else None
-        response = await self._database.write(responses.settle, stored.id, status, error)
+        response = await self._database.insist(responses.settle, stored.id, status, error)
         live = self._fleet.live.get(stored.session_key or "")
         if live and (turn := live.turn_answering(stored.id)):
             live.settle(turn)

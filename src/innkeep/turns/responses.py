@@ -138,7 +138,7 @@ class ResponseTurns:
         else:
             stored = None
             with suppress(Refusal):  # the client is told all the same, and the sweep ends what is stored
-                stored = await self._database.write(responses.settle, turn.response_id, "failed", as_error(failure))
+                stored = await self._database.insist(responses.settle, turn.response_id, "failed", as_error(failure))
         return stored or {**_outline(seat, turn), "status": "failed", "error": as_error(failure)}
 
     async def _undo_seat(self, seat: Seat, wish: Wish) -> bool:
