@@ -3,7 +3,7 @@ import { h, svg } from "../dom.js";
 import { bytes, clipped, duration, gist, id, when } from "../format.js";
 import { badge, card, empty, heading, json, link, listing, table } from "../parts.js";
 
-const [LANE, ROW, HEAD] = [270, 46, 62];
+const [WIDTH, NARROWEST_LANE, ROW, HEAD] = [1000, 260, 46, 62];
 
 export function turnsPage() {
   const columns = {
@@ -30,7 +30,7 @@ export async function turnPage({ may }, turnId) {
     Step: (step) => steps.indexOf(step) + 1,
     At: (step) => duration(step.at - steps[0].at),
     What: (step) => step.sentence,
-    "What crossed": (step) => h("details", h("summary", clipped(step.label, 90)), json(step.detail)),
+    "What crossed": (step) => h("details", h("summary", clipped(step.to ? step.label : gist(step.detail.value), 90)), json(step.detail)),
   };
   return [title, card("Who called whom", h("div.scroll", { tabindex: 0 }, diagram(steps))), card("Steps", table(columns, steps))];
 }
@@ -67,8 +67,9 @@ async function proposalSteps(turnId, calls) {
 
 function diagram(steps) {
   const lanes = [...new Set(steps.flatMap((step) => [step.from, step.to]).filter(Boolean))];
-  const [width, height] = [lanes.length * LANE, HEAD + steps.length * ROW + 10];
-  const x = (agent) => (lanes.indexOf(agent) + 0.5) * LANE;
+  const spacing = Math.max(WIDTH / lanes.length, NARROWEST_LANE);
+  const [width, height] = [lanes.length * spacing, HEAD + steps.length * ROW + 10];
+  const x = (agent) => (lanes.indexOf(agent) + 0.5) * spacing;
   const label = (text, at, y, most) => svg("text", { x: at, y, "text-anchor": "middle" }, clipped(text, most));
   const box = (at, y, wide, tall) => svg("rect", { x: at - wide / 2, y, width: wide, height: tall, rx: 8 });
 
@@ -78,7 +79,7 @@ function diagram(steps) {
     if (!to) return svg("g", { class: `step ${style}` }, box(x(from), y - 17, 220, 28), label(numbered, x(from), y + 2, 32));
     const tail = Math.sign(x(from) - x(to)) * 9;
     const arrow = [svg("line", { x1: x(from), x2: x(to) + tail, y1: y, y2: y }), svg("path", { d: `M${x(to)},${y} l${tail},-5 v10 z` })];
-    return svg("g", { class: `step ${style}` }, arrow, label(numbered, (x(from) + x(to)) / 2, y - 9, Math.max(Math.abs(x(from) - x(to)), LANE) / 7.2));
+    return svg("g", { class: `step ${style}` }, arrow, label(numbered, (x(from) + x(to)) / 2, y - 9, Math.max(Math.abs(x(from) - x(to)), spacing) / 7.2));
   }
 
   const size = { viewBox: `0 0 ${width} ${height}`, width, height };
