@@ -5,6 +5,7 @@ import pytest
 from hypothesis import settings
 
 from innkeep.quiet import QUIET
+from tests.kubernetes.fixtures import cluster, running_cluster  # noqa: F401
 from tests.postgres import database_under_test
 from tests.support import SAMPLE_AGENTS
 

@@ -14,7 +14,9 @@ from innkeep.audit.trail import FLUSH_SECONDS, Trail
 from innkeep.console.links import SignInLinks
 from innkeep.conversations import calls, conversations, responses
 from innkeep.db import Connection, Database
+from innkeep.db.location import settle_value
 from innkeep.identity.authenticator import Authenticator
+from innkeep.ids import new_id
 from innkeep.memory.service import Memories
 from innkeep.models.proxy import ModelProxy
 from innkeep.models.upstream import Upstream
@@ -23,6 +25,7 @@ from innkeep.privacy.export import Exports
 from innkeep.privacy.shared_sessions import SharedSessions
 from innkeep.prompts.runner import PromptRunner
 from innkeep.sandbox import backends
+from innkeep.sessions import orphans
 from innkeep.sessions.fleet import Fleet
 from innkeep.sessions.launcher import Launcher
 from innkeep.sessions.logs import SessionLogs
@@ -56,7 +59,8 @@ class Services:
         self.memories = Memories(settings, database, self.upstream)
         self.prompts = PromptRunner(database, self.models, self.memories)
 
-        sandboxing = backends.choose(settings)
+        installation = database.write_now(settle_value, "sandbox_label", new_id("installation"))
+        self._sandboxing = sandboxing = backends.choose(settings, installation)
         self.backend = sandboxing.backend
         self.artifacts = Artifacts(data)
         self.launcher = Launcher(settings, self.artifacts, self.backend, own_ca=own_ca, all_cas=all_cas)
@@ -69,7 +73,8 @@ class Services:
 
         self.logs = SessionLogs(data, settings.session_log_mb * MEBIBYTE)
         self.fleet: Fleet = new_fleet(settings, database, self.backend, self.launcher, self.logs)
-        self.sessions = Sessions(settings, database, self.backend, self.fleet, self.logs)
+        volumes = self.cluster.volumes(self.backend) if self.cluster else self.backend
+        self.sessions = Sessions(settings, database, volumes, self.fleet, self.logs)
         self.retirement = Retirement(database, self.sessions, self.deployer)
 
         self.recovery = self.fleet.lifecycle = Recovery(settings, database, self.backend, self.fleet, self.tasks)
@@ -88,7 +93,7 @@ class Services:
             lambda _: self.memories.recall.expire(),
             settings.audit_retention_days,
         )
-        self.exports = Exports(settings, database, self.backend, self.fleet)
+        self.exports = Exports(settings, database, volumes, self.fleet)
 
     async def start(self) -> None:
         if self.cluster:
@@ -109,6 +114,7 @@ class Services:
         ):
             self.tasks.repeat(sweep, self.settings.sweep_interval)
         self.tasks.repeat(self.audit.flush, FLUSH_SECONDS)
+        self.tasks.repeat(self._reconcile, 10 * self.settings.sweep_interval)
         self.tasks.repeat(self._sample, metrics.SAMPLE_SECONDS)
 
     async def drain(self, requests: asyncio.Task[None]) -> None:
@@ -139,6 +145,10 @@ class Services:
         from innkeep.cluster.wiring import Cluster
 
         return Cluster(self.settings, self.database, self.tasks, self.backend.session_folder)
+
+    async def _reconcile(self) -> None:
+        if self._sandboxing.reconcile:
+            await self._sandboxing.reconcile(lambda names: self.database.read(orphans.unknown, names))
 
     async def _expire(self) -> None:
         await self.database.write(_delete_expired, self.settings.history_retention_days)

@@ -67,8 +67,8 @@ class Settings:
 
     build_cache: Path | None = None
     """A folder for downloaded packages, which servers may share. Unset: inside the data folder."""
-    sandbox: Literal["namespaces"] = "namespaces"
-    """What runs sessions: Linux namespaces on this machine."""
+    sandbox: Literal["namespaces", "kubernetes"] = "namespaces"
+    """What runs sessions: Linux namespaces on this machine, or pods."""
     session_start: Literal["fork", "cold"] = "fork"
     """Fork sessions from a template where that is safe, or always start a new process."""
     start_timeout: float = 120
@@ -110,6 +110,21 @@ class Settings:
     egress_private_hosts: tuple[str, ...] = ()
     """Hosts in a version's egress_hosts that may resolve to loopback, private or link-local addresses."""
 
+    kubernetes_image: str | None = None
+    """With --sandbox kubernetes: the server's own image, in which code versions are built and run."""
+    kubernetes_namespace: str = "innkeep-sessions"
+    """The namespace for sessions' pods and claims."""
+    kubernetes_runtime_class: str | None = None
+    """The RuntimeClass of those pods, such as one for gVisor or Kata. Unset: the node's default."""
+    kubernetes_storage_class: str | None = None
+    """The StorageClass of those claims. Unset: the cluster's default."""
+    kubernetes_config: Path | None = None
+    """A kubeconfig file. Unset: the service account of the server's pod."""
+    kubernetes_address: str | None = None
+    """The IP address at which pods call this server. Unset: the one that it reaches Kubernetes from."""
+    kubernetes_port: int = 8445
+    """The port on which it listens for them; 0 picks a free one."""
+
     session_retention_days: float = 30
     """Days after its last use that a session and its files are deleted."""
     history_retention_days: float | None = None
@@ -131,9 +146,10 @@ class Settings:
                 )
             if type(value) in (int, float) and not name.endswith("port") and not value > 0:
                 raise ValueError(f"--{name.replace('_', '-')} must be above 0, not {value}.")
-        for flag, port in (("--port", self.port), ("--peer-port", self.peer_port)):
-            if not 0 <= port <= 65_535:
-                raise ValueError(f"{flag} must be from 0 to 65535, not {port}.")
+            if name.endswith("port") and not 0 <= value <= 65_535:
+                raise ValueError(f"--{name.replace('_', '-')} must be from 0 to 65535, not {value}.")
+        if self.sandbox == "kubernetes" and not self.kubernetes_image:
+            raise ValueError("--sandbox kubernetes needs --kubernetes-image: the image made from deploy/Containerfile.")
         if (self.tls_certificate is None) != (self.tls_key is None):
             raise ValueError("--tls-certificate and --tls-key go together: give both, or neither.")
         self._check_oidc()

@@ -4,6 +4,7 @@ import pytest
 import uvloop
 
 from innkeep.sandbox.namespaces import NamespaceBackend, enter_namespaces
+from tests.kubernetes.fixtures import HAS_CLUSTER
 from tests.sandbox.harness import Session, build, prepare
 
 enter_namespaces()
@@ -16,12 +17,22 @@ def pytest_asyncio_loop_factories(config, item):
     return {"uvloop": uvloop.new_event_loop}
 
 
+@pytest.fixture(autouse=True)
+def on_its_network(request):
+    """First in and last out, so that all of a test's sockets are on the cluster's network."""
+    if hasattr(request.node, "callspec") and request.node.callspec.params.get("kind") == "kubernetes":
+        request.getfixturevalue("cluster")
+
+
 @pytest.fixture
-async def open_backend(tmp_path):
+async def open_backend(tmp_path, request):
     opened = []
 
     def open_backend(kind="fork", data=None, **options):
-        opened.append(BACKENDS[kind](data or tmp_path / "data", **options))
+        if kind == "kubernetes":
+            opened.append(request.getfixturevalue("cluster").backend(**options))
+        else:
+            opened.append(BACKENDS[kind](data or tmp_path / "data", **options))
         return opened[-1]
 
     yield open_backend
@@ -29,9 +40,11 @@ async def open_backend(tmp_path):
         await backend.close()
 
 
-@pytest.fixture(params=BACKENDS)
-def kind(request):
-    return request.param
+def pytest_generate_tests(metafunc):
+    """Pods join under .ci/kubernetes. tests/kubernetes has their counterparts of the tests marked `local`."""
+    if "kind" in metafunc.fixturenames:
+        in_pods = HAS_CLUSTER and not metafunc.definition.get_closest_marker("local")
+        metafunc.parametrize("kind", [*BACKENDS, *(["kubernetes"] if in_pods else [])])
 
 
 @pytest.fixture

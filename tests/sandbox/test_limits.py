@@ -10,6 +10,8 @@ from innkeep.sandbox.interface import Limits, SandboxError
 from innkeep.sandbox.namespaces.cgroups import Cgroups, Place, own_cgroups
 from tests.sandbox.harness import MIB, Session, limited
 
+pytestmark = pytest.mark.local
+
 
 @pytest.fixture(params=["cgroups-if-usable", "accounting"])
 def backend(request, open_backend, kind):

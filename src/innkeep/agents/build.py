@@ -179,6 +179,7 @@ class _Steps:
             # By now the venv may share its files with other versions.
             writable={CODE: self.app, _SCRATCH: self.scratch}
             | ({DEPENDENCIES: self.venv, _CACHE: self.downloads} if install else {}),
+            caches=[_CACHE],
             workdir=CODE,
             timeout_seconds=STEP_TIMEOUT_SECONDS,
             log=lambda stream, line: self.log(stream, self.indexes.redact(line)),

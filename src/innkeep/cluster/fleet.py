@@ -5,7 +5,7 @@ import functools
 import inspect
 import time
 from collections.abc import AsyncIterator, Awaitable, Callable
-from contextlib import asynccontextmanager, suppress
+from contextlib import AsyncExitStack, asynccontextmanager, suppress
 from dataclasses import replace
 from typing import Any, cast
 
@@ -77,6 +77,17 @@ class SharedFleet(Fleet):
 
         self._peers.offer(name, here)
         return cast(Procedure, anywhere)
+
+    @asynccontextmanager
+    async def holder(self, key: str) -> AsyncIterator[Member | None]:
+        """The living server that holds the session. None means this one, which keeps it until the block ends."""
+
+        async def there(holder: Member) -> Member | None:
+            await self._peers.call(holder, "ping")
+            return holder
+
+        async with AsyncExitStack() as held:
+            yield await _at_holder(lambda: held.enter_async_context(self._hold(key)), there)
 
     def log(self, key: str, *, follow: bool) -> AsyncIterator[list[bytes]]:
         return self.logs.read(key, follow=follow)

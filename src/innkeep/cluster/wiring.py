@@ -7,8 +7,10 @@ from innkeep.cluster.deployer import SharedDeployer
 from innkeep.cluster.fleet import SharedFleet
 from innkeep.cluster.membership import SILENCE_SECONDS
 from innkeep.cluster.node import Node
+from innkeep.cluster.volumes import HeldVolumes
 from innkeep.conversations import responses
 from innkeep.db import Database, page_ends
+from innkeep.sandbox.interface import Backend, Volumes
 from innkeep.settings import Settings
 from innkeep.tasks import Tasks
 
@@ -26,6 +28,9 @@ class Cluster:
     def fleet(self, *parts: Any) -> SharedFleet:
         self._fleet = SharedFleet(*parts, provide=self._deployer.provide, **self._shared)
         return self._fleet
+
+    def volumes(self, backend: Backend) -> Volumes:
+        return backend if backend.session_folder else HeldVolumes(backend, self._fleet, self.node.peers)
 
     async def start(self, log_folder: Path) -> None:
         """In place of a lone server's recovery, which takes all that is unfinished to be its own."""

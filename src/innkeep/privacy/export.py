@@ -17,7 +17,7 @@ from innkeep.errors import Invalid, NotFound
 from innkeep.privacy import users
 from innkeep.privacy.holdings import HOLDINGS
 from innkeep.privacy.walk import walk
-from innkeep.sandbox.interface import Backend, Files
+from innkeep.sandbox.interface import Files, Volumes
 from innkeep.sessions import records
 from innkeep.sessions.fleet import Fleet
 from innkeep.sessions.logs import FLUSH_SECONDS
@@ -56,7 +56,7 @@ class _Archive(io.RawIOBase):
 
 
 class Exports:
-    def __init__(self, settings: Settings, database: Database, backend: Backend, fleet: Fleet) -> None:
+    def __init__(self, settings: Settings, database: Database, backend: Volumes, fleet: Fleet) -> None:
         self._settings, self._database, self._backend, self._fleet = settings, database, backend, fleet
 
     async def archive(self, subject_id: str) -> AsyncIterator[bytes]:

@@ -2,7 +2,7 @@
 
 import asyncio
 import ssl
-from collections.abc import AsyncIterable, AsyncIterator, Callable, Mapping, Sequence
+from collections.abc import AsyncIterable, AsyncIterator, Awaitable, Callable, Collection, Mapping, Sequence
 from contextlib import AbstractAsyncContextManager
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -21,6 +21,8 @@ AGENT_PORT = 8088
 
 LogStream = Literal["stdout", "stderr", "status"]
 Log = Callable[[LogStream, str], None]
+Unknown = Callable[[Collection[str]], Awaitable[Collection[str]]]
+"""Picks, from names of volumes and ids of programs, those that the server no longer has."""
 
 
 class SandboxError(Exception):
@@ -151,12 +153,14 @@ class Sandbox(Protocol):
         """Send SIGTERM, kill what is left after the grace, and free everything. Endpoints answer until the end."""
 
 
-class Backend(Protocol):
+class Volumes(Protocol):
+    def volume(self, name: str) -> Volume: ...
+
+
+class Backend(Volumes, Protocol):
     @property
     def session_folder(self) -> Path | None:
         """Where this host keeps the volumes, if it does. Several servers must then share that folder."""
-
-    def volume(self, name: str) -> Volume: ...
 
     async def volumes(self) -> Sequence[str]:
         """The names of all volumes that exist."""
@@ -190,6 +194,8 @@ class Job:
     workdir: str
     timeout_seconds: float
     log: Log
+    caches: Collection[str] = ()
+    """Writable paths that only save time. A runner may start them empty, and drop what is put there."""
 
 
 class JobRunner(Protocol):

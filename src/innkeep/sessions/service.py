@@ -9,7 +9,7 @@ from innkeep.agents import registry, versions
 from innkeep.db import Connection, Database
 from innkeep.errors import OutOfSpace
 from innkeep.identity import Actor
-from innkeep.sandbox.interface import Backend, Files
+from innkeep.sandbox.interface import Files, Volumes
 from innkeep.sessions import access, records
 from innkeep.sessions.access import Use
 from innkeep.sessions.fleet import Fleet
@@ -22,7 +22,7 @@ REMOVAL_BATCH = 32
 
 class Sessions:
     def __init__(
-        self, settings: Settings, database: Database, backend: Backend, fleet: Fleet, logs: SessionLogs
+        self, settings: Settings, database: Database, backend: Volumes, fleet: Fleet, logs: SessionLogs
     ) -> None:
         self._database, self._backend, self._fleet, self._logs = database, backend, fleet, logs
         self.retention_seconds = settings.session_retention_days * DAY

@@ -1,0 +1,1 @@
+"""Sandboxes that are pods, with a volume claim for each session."""

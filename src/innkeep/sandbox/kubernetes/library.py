@@ -1,0 +1,107 @@
+"""Programs, on a claim that every pod mounts read-only. Each is copied there once, so a start copies nothing."""
+
+import asyncio
+import json
+import uuid
+from collections.abc import AsyncIterator, Sequence
+from dataclasses import asdict, dataclass
+from pathlib import Path
+from weakref import WeakValueDictionary
+
+from innkeep.sandbox.interface import CODE, DEPENDENCIES, Program, SandboxError
+from innkeep.sandbox.kubernetes import images, specs
+from innkeep.sandbox.kubernetes.api import CLAIM
+from innkeep.sandbox.kubernetes.images import Image
+from innkeep.sandbox.kubernetes.keeper import KIT, LIBRARY, PROTOCOL, parcels
+from innkeep.sandbox.kubernetes.pod import answer
+from innkeep.sandbox.kubernetes.pods import Pods
+from innkeep.sandbox.kubernetes.specs import PROGRAMS_CLAIM, Mount, Plan
+from innkeep.wire import Json
+
+
+@dataclass(frozen=True)
+class Shelved:
+    mounts: dict[str, Mount]
+    image: Image | None
+
+
+class Library:
+    """ConfigMaps record what is on the claim, and each image's digest, for all servers."""
+
+    def __init__(self, pods: Pods, runtime_image: str | None) -> None:
+        self._pods, self._runtime_image = pods, runtime_image
+        self._known: dict[str, dict[str, Shelved]] = {}
+        self._locks: WeakValueDictionary[str, asyncio.Lock] = WeakValueDictionary()
+
+    async def provide(self, program: Program) -> Shelved:
+        """A program has a new edition when a file that it is lent, such as the CA, changes."""
+        try:
+            contents = await asyncio.to_thread(_fingerprint, program)
+            async with self._locks.setdefault(program.id, asyncio.Lock()):
+                editions = self._known.setdefault(program.id, {})
+                if contents not in editions:
+                    editions[contents] = await self._shelve(program, contents)
+                return editions[contents]
+        except OSError as error:
+            raise SandboxError(f"The version's files cannot be read ({error}). Deploy it again.") from None
+
+    def forget(self, program_id: str) -> None:
+        self._known.pop(program_id, None)
+
+    async def records(self) -> AsyncIterator[list[Json]]:
+        async for page in (await self._pods.api()).list("config_map", self._pods.specs.ours):
+            yield page
+
+    async def remove(self, records: Sequence[Json]) -> None:
+        async with self._pods.helper(_librarian()) as pod:
+            for record in records:
+                await pod.ask("unshelve", program=specs.digest(program_of(record)))
+                await (await self._pods.api()).delete("config_map", record)
+
+    async def _shelve(self, program: Program, contents: str) -> Shelved:
+        api = await self._pods.api()
+        if not (claim := await api.get(CLAIM, PROGRAMS_CLAIM)):
+            raise SandboxError(f"The namespace {api.namespace} has no claim {PROGRAMS_CLAIM}. Apply deploy/base.")
+        image = await self._pin(program.id, program.image) if program.image else None
+        kit = (self._runtime_image, PROTOCOL) if image else None
+        shelf, edition = specs.digest(program.id), specs.digest(program.id, contents, kit, claim["metadata"]["uid"])
+        sources = {} if image else {CODE: program.folder / "app", DEPENDENCIES: program.folder / "venv"}
+        sources |= program.mounts
+        if not await api.get("config_map", record := f"program-{edition}"):
+            await self._copy(program, shelf, edition, {specs.digest(path): source for path, source in sources.items()})
+            await api.create("config_map", self._pods.specs.record(record, program.id, {}))
+        names = {path: specs.digest(path) for path in sources} | ({KIT: "kit"} if image else {})
+        mounts = {path: Mount(PROGRAMS_CLAIM, f"{shelf}/{edition}/{name}", True) for path, name in names.items()}
+        return Shelved(mounts, image)
+
+    async def _copy(self, program: Program, shelf: str, edition: str, sources: dict[str, Path]) -> None:
+        async with self._pods.helper(_librarian()) as pod:
+            if not program.image and not (await pod.ask("exists", path=str(program.python / "bin"))).get("exists"):
+                raise SandboxError(
+                    f"The image {self._runtime_image} has no Python at {program.python}, which this version was built "
+                    "for. Set --kubernetes-image to the image that the server runs in."
+                )
+            async with pod.request("shelve", program=shelf, edition=edition, with_kit=bool(program.image)) as stream:
+                await parcels.send(stream, sources, self._pods.scratch)
+                await answer(stream)
+
+    async def _pin(self, program_id: str, name: str) -> Image:
+        """The first server to look decides, for the version's life."""
+        api, record = await self._pods.api(), f"image-{specs.digest(program_id)}"
+        while not (found := await api.get("config_map", record)):
+            data = {"image": json.dumps(asdict(await images.look_up(name)))}
+            await api.create("config_map", self._pods.specs.record(record, program_id, data))
+        return Image(**json.loads(found["data"]["image"]))
+
+
+def program_of(record: Json) -> str:
+    return str(record["metadata"]["annotations"][specs.PROGRAM_ID])
+
+
+def _librarian() -> Plan:
+    return Plan(f"library-{uuid.uuid4().hex}", "library", {LIBRARY: Mount(PROGRAMS_CLAIM)})
+
+
+def _fingerprint(program: Program) -> str:
+    lent = {path: source.is_file() and source.read_bytes() for path, source in sorted(program.mounts.items())}
+    return specs.digest(lent)

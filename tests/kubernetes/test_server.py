@@ -1,0 +1,161 @@
+"""The whole server, with stock clients and the stock SDK, under the service account that deploy/base ships."""
+
+import io
+import json
+import os
+import signal
+import sys
+import uuid
+import zipfile
+from contextlib import ExitStack
+from pathlib import Path
+
+import pytest
+import yaml
+
+from innkeep.testing.guest import Guest
+from tests.kubernetes.cluster import ROOT, host_volume
+from tests.postgres import PostgresServer, fresh_database
+from tests.sandbox.harness import AGENT
+from tests.support import SAMPLE_AGENTS, said, until
+
+SESSIONS = "--selector=app.kubernetes.io/component in (session, files)"
+
+
+@pytest.fixture(scope="module")
+def sdk_in_the_cache(new_inn, innkeep_build_cache):
+    """The cluster reaches no package index, so a server outside it installs the agent's requirements first."""
+    with new_inn() as outside:
+        outside.deploy(SAMPLE_AGENTS / "probe")
+    for pins in innkeep_build_cache.glob("environments/*.pins"):
+        pins.touch()
+
+
+def test_a_session_from_its_first_turn_to_erasure(sdk_in_the_cache, cluster, start_inn):
+    inn = start_inn(*cluster.flags(), environment={"INNKEEP_DATABASE": ""})
+    agent, ana = inn.deploy(SAMPLE_AGENTS / "probe"), inn.user("ana")
+    first = ana.say(agent, "(home / 'note').write_text('kept'); print('in the log')")
+    session, files = said(first)["session"], ana.project.agents
+    assert said(ana.say(agent, "pass", session=session, previous_response_id=first.id))["history"]
+    until(lambda: "in the log" in inn.session_log(agent, session))
+    [pod] = cluster.get("pods", SESSIONS, "--field-selector=status.phase=Running")
+    name = f"--field-selector=metadata.name={pod['metadata']['name']}"
+
+    inn.make_idle(agent, session)
+    assert (len(cluster.get("pods", name)), len(cluster.get("pvc", name))) == (0, 1)
+    assert b"".join(files.download_session_file(agent, session, path="note")) == b"kept"
+    files.upload_session_file(agent, session, b"while idle", path="more")
+    assert said(ana.say(agent, "result = (home / 'more').read_text()", session=session))["result"] == "while idle"
+
+    ana.http.post("/users:erase").raise_for_status()
+    assert cluster.get("pods", name) == cluster.get("pvc", name) == []
+
+
+def test_two_servers_share_a_session_and_one_outlives_the_other(sdk_in_the_cache, cluster, start_inn):
+    with PostgresServer() as postgres:
+        shared = {"INNKEEP_DATABASE": fresh_database(postgres.url)}
+        first, second = (start_inn(*cluster.flags(), environment=shared) for _ in range(2))
+        agent = first.deploy(SAMPLE_AGENTS / "probe")
+        session = said(first.user("ana").say(agent, "(home / 'note').write_text('kept')"))["session"]
+        ana, content = second.user("ana"), os.urandom(1 << 20)
+        files = ana.project.agents
+        files.upload_session_file(agent, session, content, path="big")
+        assert b"".join(files.download_session_file(agent, session, path="big")) == content
+        files.delete_session_file(agent, session, path="big")
+        assert [entry.name for entry in files.list_session_files(agent, session, path="")] == ["note"]
+
+        os.kill(first.server.pid, signal.SIGKILL)
+        assert said(ana.say(agent, "result = (home / 'note').read_text()", session=session))["result"] == "kept"
+        second.stop()
+
+
+def test_the_shipped_deployment_builds_and_runs_an_agent(cluster, tmp_path):
+    image = f"innkeep.test/server:{uuid.uuid4().hex[:8]}"
+    variables = [f"PATH={sys.prefix}/bin:/bin", "INNKEEP_DATA=/data/innkeep", "HOME=/data"]
+    cluster.load(
+        image, cluster.runtime_files, Entrypoint=["innkeep"], Cmd=["serve", "--host", "0.0.0.0"], Env=variables
+    )
+    _write_overlay(tmp_path, image)
+    in_its_namespace = "--namespace=innkeep"
+    with ExitStack() as cleanup:
+        cluster.kubectl("apply", "--kustomize", tmp_path)
+        cleanup.callback(cluster.kubectl, "delete", "deployment/innkeep", in_its_namespace)
+        cluster.kubectl("rollout", "status", "deployment/innkeep", in_its_namespace, "--timeout=300s")
+
+        def inside(*command):
+            return cluster.kubectl("exec", "deployment/innkeep", in_its_namespace, "--", *command)
+
+        findings = {finding["topic"]: finding["level"] for finding in json.loads(inside("innkeep", "doctor", "--json"))}
+        assert (findings["sandboxes"], findings["egress"]) == ("ok", "ok")
+        (tmp_path / "ca.pem").write_text(inside("cat", "/data/innkeep/ca.pem"))
+        key = inside("innkeep", "keys", "create", uuid.uuid4().hex, "--role", "admin").strip()
+        address = cluster.get("pods", in_its_namespace)[0]["status"]["podIP"]
+        admin = Guest(f"https://{address}:8443/api/projects/default", tmp_path / "ca.pem", key, None, cleanup).http
+        admin.post("/agents/plain/versions", files=_agent_with_a_dependency()).raise_for_status()
+        version = until(
+            lambda: (now := admin.get("/agents/plain/versions/1").json())["status"] != "creating" and now, 400
+        )
+        assert version["status"] == "active", version
+        assert (
+            admin.post("/agents/plain/endpoint/protocols/invocations", content="from tiny import result").json() == 42
+        )
+
+
+def test_the_overlay_for_several_servers_is_accepted(cluster):
+    applied = cluster.kubectl(
+        "apply", "--dry-run=server", "--output=json", "--kustomize", ROOT / "deploy/several-servers"
+    )
+    [servers] = (one for one in json.loads(applied)["items"] if one["kind"] == "Deployment")
+    assert servers["spec"]["replicas"] == 2
+
+
+def _write_overlay(folder, image):
+    """There is no image builder here, so the server's packages come from this checkout, on a volume."""
+    checkout = host_volume("checkout", ROOT, storageClassName="checkout")
+    claim = {
+        "storageClassName": "checkout",
+        "accessModes": ["ReadWriteOnce"],
+        "resources": {"requests": {"storage": 1}},
+    }
+    metadata = {"name": "checkout", "namespace": "innkeep"}
+    claim = {"apiVersion": "v1", "kind": "PersistentVolumeClaim", "metadata": metadata, "spec": claim}
+    (folder / "checkout.yaml").write_text(yaml.safe_dump_all([checkout, claim]))
+    own_address = {"name": "INNKEEP_HOSTNAME", "value": None, "valueFrom": {"fieldRef": {"fieldPath": "status.podIP"}}}
+    mount = {"name": "checkout", "mountPath": str(ROOT), "readOnly": True}
+    pod = {
+        "containers": [{"name": "server", "env": [own_address], "volumeMounts": [mount]}],
+        "volumes": [{"name": "checkout", "persistentVolumeClaim": {"claimName": "checkout", "readOnly": True}}],
+    }
+    patch = {"apiVersion": "apps/v1", "kind": "Deployment", "metadata": metadata | {"name": "innkeep"}}
+    overlay = {
+        "resources": [os.path.relpath(ROOT / "deploy/base", folder), "checkout.yaml"],
+        "images": [dict(zip(("name", "newName", "newTag"), ["innkeep", *image.split(":")], strict=True))],
+        "patches": [{"patch": yaml.safe_dump(patch | {"spec": {"template": {"spec": pod}}})}],
+    }
+    Path(folder, "kustomization.yaml").write_text(yaml.safe_dump(overlay))
+
+
+def _agent_with_a_dependency():
+    def zipped(files):
+        with zipfile.ZipFile(content := io.BytesIO(), "w") as archive:
+            for name, text in files.items():
+                archive.writestr(name, text)
+        return content.getvalue()
+
+    about = {
+        "METADATA": "Metadata-Version: 2.1\nName: tiny\nVersion: 1\n",
+        "WHEEL": "Wheel-Version: 1.0\nRoot-Is-Purelib: true\nTag: py3-none-any\n",
+        "RECORD": "",
+    }
+    wheel = zipped({"tiny.py": "result = 42", **{f"tiny-1.dist-info/{name}": text for name, text in about.items()}})
+    name = "tiny-1-py3-none-any.whl"
+    definition = {
+        "kind": "hosted",
+        "protocol_versions": [{"protocol": "invocations", "version": "2.0.0"}],
+        "code_configuration": {
+            "runtime": "python_3_{1}".format(*sys.version_info),
+            "entry_point": ["python", "main.py"],
+        },
+    }
+    code = zipped({"main.py": AGENT, name: wheel, "requirements.txt": f"./{name}"})
+    return {"metadata": (None, json.dumps({"definition": definition})), "code": ("code.zip", code)}
