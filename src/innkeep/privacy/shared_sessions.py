@@ -31,12 +31,13 @@ class SharedSessions:
         # First, so that a sandbox which another user wakes meanwhile resumes none of this user's tasks.
         removed = await _remove_marked(state, marks)
         live = self._fleet.live.get(key)
-        must_stop = live is not None and any(turn.subject.id == subject_id for turn in live.open_turns.values())
+        has_turn = live is not None and any(turn.subject.id == subject_id for turn in live.open_turns.values())
+        must_stop = has_turn or any(path.startswith("tasks/") for path in removed)
         quiet = await _others_finish(live, subject_id, MUST_STOP_SECONDS if must_stop else MAY_STOP_SECONDS)
         if stopped := quiet or must_stop:
             await self._fleet.stop(key, 1 if quiet else STOP_GRACE_SECONDS)
-        await asyncio.sleep(2 * FLUSH_SECONDS)
         removed |= await _remove_marked(state, marks)
+        await asyncio.sleep(2 * FLUSH_SECONDS)
         # Any line could be about this user.
         await self._fleet.remove_log(key)
         return len(removed), not stopped
