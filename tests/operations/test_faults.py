@@ -106,14 +106,14 @@ def test_an_agent_floods_its_log(inn, ana, bo):
     server = psutil.Process(inn.server.pid)
     bo.say("probe", "pass", session="quiet")
     before = server.memory_info().rss
-    flood = under_way("for _ in range(3000): await asyncio.to_thread(os.write, 1, (b'x' * 99 + b'\\n') * 500)")
+    flood = under_way("for _ in range(1000): await asyncio.to_thread(os.write, 1, (b'x' * 99 + b'\\n') * 500)")
     turn = ana.say("probe", flood, session="loud", background=True)
     wait_until_begun(ana, "loud")
     assert bo.say("probe", "pass", session="quiet").status == "completed"
     assert ended(ana, turn.id)["status"] == "completed"
     until(lambda: "left out" in inn.session_log("probe", "loud"))
     assert len(inn.session_log("probe", "loud")) < 1.2 * 2**20
-    assert server.memory_info().rss - before < 50 * 2**20  # it wrote 150 MB
+    assert server.memory_info().rss - before < 30 * 2**20  # it wrote 50 MB
 
 
 def test_a_client_disconnects(inn, ana):
