@@ -93,7 +93,7 @@ class ResponseTurns:
                     yield Reply(head.status, {**head.headers, **seat.headers}, stream)
                     return
                 answer = await read_whole(body)
-            if accepted and not turn.background:
+            if (accepted or head.status >= 500) and not turn.background:
                 await live.vouch(turn)
             if head.status == 400 and await self._undo_seat(seat, wish):
                 yield Reply(head.status, head.headers, answer)
