@@ -81,7 +81,7 @@ class Services:
         self.responses = ResponseTurns(settings, database, self.fleet, self.sessions, self.prompts)
         self.follow_ups = FollowUps(settings, database, self.fleet, self.recovery)
         self.invocations = InvocationTurns(settings, database, self.fleet)
-        self.calls = AgentCalls(settings, database, self.responses, self.invocations)
+        self.calls = AgentCalls(settings, database, self.responses, self.invocations, self.tasks)
         self.storage = ResponseStorage(database)
 
         shared = SharedSessions(self.backend, self.fleet)

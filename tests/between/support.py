@@ -2,7 +2,7 @@
 
 from textwrap import dedent
 
-from tests.support import said
+from tests.support import said, until
 
 PRELUDE = """
 import json
@@ -43,6 +43,11 @@ def run(guest, agent, *pieces, **options):
 
 def records(guest, **filters):
     return guest.http.get("/calls", params={"order": "asc", "limit": 100, **filters}).raise_for_status().json()["data"]
+
+
+def ended(guest, **filters):
+    """A call's end is recorded just after its reply has gone."""
+    return until(lambda: all(each["ended_at"] for each in records(guest, **filters))) and records(guest, **filters)
 
 
 def has_file(guest, agent, session, name):

@@ -3,7 +3,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from tests.between.support import WAITING, has_file, program, records, run, turn
+from tests.between.support import WAITING, ended, has_file, program, records, run, turn
 from tests.support import SAMPLE_AGENTS, refusal, until
 
 SHARED = {"extra_headers": {"x-innkeep-session-sharing": "shared"}}
@@ -41,8 +41,8 @@ def test_every_stock_client_form_reaches_one_private_session_of_the_same_user(an
     assert session != caller["session"]
     assert {form for form, reply in replies.items() if reply["history"]} == {"follow-up False", "follow-up True"}
     assert "private remark" not in json.dumps(replies)
-    assert [record["status"] for record in records(ana)] == ["completed"] * 10
-    assert all(caller["user"] in str(record["output"]) for record in records(ana))
+    assert [record["status"] for record in ended(ana)] == ["completed"] * 10
+    assert all(caller["user"] in str(record["output"]) for record in ended(ana))
 
 
 def test_invocations_are_called_too(ana, head, counter):
@@ -55,7 +55,7 @@ def test_invocations_are_called_too(ana, head, counter):
     assert (first["count"], last["count"], events) == (1, 3, [200, "data: one\n\ndata: two\n\n"])
     assert first["headers"]["x-agent-user-id"] == caller["user"]
     assert "authorization" not in first["headers"]
-    streamed = records(ana)[1]
+    streamed = ended(ana)[1]
     assert (streamed["input"]["content"], streamed["output"]["content"]) == ('{"n": 1}', events[1])
 
 
@@ -66,7 +66,7 @@ def test_framework_and_prompt_agents_can_be_called(inn, ana, head, framework):
     code = "result = [(await FoundryAgent(agent_name=name, credential=credential).run('Well?')).text for name in NAMES]"
     assert run(ana, head, STOCK, "NAMES = 'framework', 'oracle'", code) == ["Go north.", "Rain."]
     assert not [request for request in inn.model.requests if "NAMES" in request.text]
-    assert [bool(record["callee_session_id"]) for record in records(ana)] == [True, False]
+    assert [bool(record["callee_session_id"]) for record in ended(ana)] == [True, False]
 
 
 def test_the_callers_own_version_number_does_not_pin_the_callee(inn, ana, head):
@@ -196,7 +196,7 @@ def test_the_record_draws_the_turn_for_its_owner_and_admins(inn, ana, bo, head):
     conversation = ana.openai().conversations.create().id
     inner = program("result = await call('third', 'result = 6 * 7')")
     caller = turn(ana, head, f"result = await call('aide', {inner!r})", conversation=conversation)
-    outer, nested = records(ana, root_turn_id=caller["id"])
+    outer, nested = ended(ana, root_turn_id=caller["id"])
     drawn = ("caller_agent", "callee_agent", "depth", "parent_id", "caller_turn_id", "subject_id", "status")
     assert [outer[key] for key in drawn] == ["head", "aide", 1, None, caller["id"], caller["user"], "completed"]
     assert [nested[key] for key in drawn[:5]] == ["aide", "third", 2, outer["id"], outer["callee_turn_id"]]
@@ -220,7 +220,7 @@ def test_what_crossed_goes_with_the_history_that_caused_it(ana, aide, third, del
 def test_a_large_or_unstored_call_is_recorded_in_part(ana, aide, third):
     run(ana, aide, "await call('third', '#' * 200_000)")
     run(ana, aide, "await call('third', '# unstored')", store=False)
-    large, unstored = records(ana)
+    large, unstored = ended(ana)
     assert (large["input"]["truncated"], len(large["input"]["content"])) == (True, 65_536)
     assert large["input"]["bytes"] > 200_000
     assert (set(unstored["input"]), set(unstored["output"])) == ({"bytes"}, {"bytes"})
@@ -229,7 +229,7 @@ def test_a_large_or_unstored_call_is_recorded_in_part(ana, aide, third):
 
 def test_a_callee_that_dies_is_a_failed_call(ana, aide, third):
     assert run(ana, aide, "result = await call('third', 'os._exit(1)')")["code"] == "agent_failed"
-    assert [(record["status"], record["error_code"]) for record in records(ana)] == [("failed", "agent_failed")]
+    assert [(record["status"], record["error_code"]) for record in ended(ana)] == [("failed", "agent_failed")]
 
 
 def test_overlapping_turns_of_one_callee_still_call_on(ana, head):
@@ -241,7 +241,7 @@ def test_overlapping_turns_of_one_callee_still_call_on(ana, head):
     """)
     caller = turn(ana, head, f"result = await asyncio.gather(call('aide', {inner!r}), call('aide', {inner!r}))")
     assert [reply["result"] for reply in caller["result"]] == [1, 1]
-    assert [record["depth"] for record in records(ana, root_turn_id=caller["id"])] == [1, 1, 2, 2]
+    assert [record["depth"] for record in ended(ana, root_turn_id=caller["id"])] == [1, 1, 2, 2]
 
 
 def test_depth_fan_out_number_and_time_are_bounded(start_inn):
@@ -261,4 +261,4 @@ def test_depth_fan_out_number_and_time_are_bounded(start_inn):
 
     ana = serving("--call-timeout=0.5")
     assert run(ana, "a", f"result = await call('b', {WAITING!r})")["code"] == "turn_timeout"
-    assert [record["error_code"] for record in records(ana)] == ["turn_timeout"]
+    assert [record["error_code"] for record in ended(ana)] == ["turn_timeout"]

@@ -16,6 +16,7 @@ from innkeep.ids import new_id
 from innkeep.sessions.live import CALL_ID_HEADER, Turn
 from innkeep.sessions.records import Session
 from innkeep.settings import DAY, Settings
+from innkeep.tasks import Tasks
 from innkeep.turns import call_rules, handoff
 from innkeep.turns.call_rules import Calling
 from innkeep.turns.invocations import InvocationTurns, Message
@@ -33,9 +34,14 @@ Taking = Callable[[Errand], AbstractAsyncContextManager[Reply]]
 
 class AgentCalls:
     def __init__(
-        self, settings: Settings, database: Database, responses: ResponseTurns, invocations: InvocationTurns
+        self,
+        settings: Settings,
+        database: Database,
+        responses: ResponseTurns,
+        invocations: InvocationTurns,
+        tasks: Tasks,
     ) -> None:
-        self._settings, self._database = settings, database
+        self._settings, self._database, self._tasks = settings, database, tasks
         self._responses, self._invocations = responses, invocations
 
     def respond(
@@ -92,7 +98,11 @@ class AgentCalls:
             outcome.refused(refusal)
             raise
         finally:
-            await asyncio.shield(self._database.jot(calls.finish, call_id, outcome.ending()))
+            self._tasks.spawn(self._finish(call_id, outcome))
+
+    async def _finish(self, call_id: str, outcome: Outcome) -> None:
+        """Apart from the reply, which should neither wait for the record nor fail with it."""
+        await self._database.jot(calls.finish, call_id, outcome.ending())
 
     def _admit(
         self,
