@@ -56,7 +56,8 @@ def _events(scope: Scope, status: int | None) -> Iterator[Event]:
 
 
 def _refused(call: Call, actor: Actor | None, refusal: Refusal) -> Event | None:
-    grounds = refusal.grounds or Grounds()
+    explained = [each for each in actor.grounds if each.reason] if actor else []
+    grounds = refusal.grounds or (explained[-1] if explained else Grounds())
     reason = f"{refusal.code}: {grounds.reason}" if grounds.reason else refusal.code
     event = Event(
         Kind.REFUSAL, call.action, reason, agent=grounds.agent, resource=grounds.resource, status=refusal.status

@@ -82,7 +82,12 @@ def owned(db: Connection, subject: Subject, response_id: str, agent_name: str | 
 
 
 def reach(db: Connection, actor: Actor, response_id: str) -> Stored:
-    stored = (find(db, response_id) if actor.oversees else None) or owned(db, actor.subject, response_id)
+    try:
+        stored = (find(db, response_id) if actor.oversees else None) or owned(db, actor.subject, response_id)
+    except NotFound as refusal:
+        # A route may go on to look among the upstream's responses, and refuse in other words.
+        actor.grounds.extend([refusal.grounds] if refusal.grounds else [])
+        raise
     actor.reached(stored.subject_id, stored.id if _ISSUED_ID.fullmatch(stored.id) else None, stored.agent_name)
     return stored
 
