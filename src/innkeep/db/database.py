@@ -104,6 +104,8 @@ class Database:
 
     async def scrub(self) -> None:
         """Take deleted rows out of the files too, where the engine can."""
+        if isinstance(self.store, Sqlite):
+            await run_on(self._writers, self.store.ballast.take_on)  # the sweep comes here regularly
         self._scrubs_under_way += 1
         try:
             await run_on(self._writers, (self._wiper or self.store).scrub)

@@ -38,7 +38,6 @@ class Sqlite:
 
     def scrub(self) -> None:
         """The write-ahead log holds the pages of deleted rows until it is emptied."""
-        self.ballast.take_on()
         with self.engine.connect() as connection:
             if connection.exec_driver_sql("PRAGMA wal_checkpoint(TRUNCATE)").scalar():
                 raise Unavailable("A long reader of the database holds deleted rows on disk. Try again shortly.")
