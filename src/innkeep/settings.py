@@ -9,7 +9,7 @@ DEFAULT_DATA = Path(".innkeep")
 PROJECT_PATH = "/api/projects/default"
 MEBIBYTE = 1 << 20
 DAY = 86_400
-_NEVER_HOLD_COMMAS = ("hostname", "oidc_issuer", "oidc_audience", "egress_private_hosts")
+_NEVER_HOLD_COMMAS = ("hostname", "oidc_issuer", "oidc_audience", "egress_private_hosts", "insecure_registry")
 
 
 def is_secure_url(url: str) -> bool:
@@ -109,6 +109,13 @@ class Settings:
     """Mebibytes in one uploaded file."""
     egress_private_hosts: tuple[str, ...] = ()
     """Hosts in a version's egress_hosts that may resolve to loopback, private or link-local addresses."""
+
+    registry_auth_file: Path | None = None
+    """Logins for container registries, as `skopeo login --authfile` writes them. It is read at each pull."""
+    insecure_registry: tuple[str, ...] = ()
+    """A registry, as HOST or HOST:PORT, that may be reached without verified TLS. One on loopback always may."""
+    image_mb: int = 16_384
+    """Mebibytes in one container image, unpacked."""
 
     kubernetes_image: str | None = None
     """With --sandbox kubernetes: the server's own image, in which code versions are built and run."""
