@@ -4,6 +4,7 @@ import itertools
 import random
 import time
 from collections.abc import Callable
+from typing import Any
 
 import psycopg
 from psycopg import errors
@@ -43,6 +44,16 @@ _SESSION_SETTINGS = (
 _SECRETS = ("password", "sslpassword", "oauth_client_secret", "scram_client_key", "scram_server_key")
 
 
+class _Cursor(psycopg.Cursor[Any]):
+    @property
+    def description(self) -> Any:
+        """SQLAlchemy reads only names and types. The driver's full account is a quarter of a small query's CPU."""
+        result = self.pgresult
+        if result is None or not result.nfields:
+            return None
+        return [((result.fname(n) or b"").decode(), result.ftype(n), *[None] * 5) for n in range(result.nfields)]
+
+
 class Postgres:
     readers = writers = 6
 
@@ -59,9 +70,10 @@ class Postgres:
             )
         self.address = make_conninfo("", **{name: value for name, value in given.items() if name not in _SECRETS})
         """Where the database is, with no secret."""
+        fixed = {"client_encoding": "utf8", "autocommit": True, "cursor_factory": _Cursor}
         self.engine = create_engine(
             "postgresql+psycopg://",
-            connect_args={**_CONNECTION_DEFAULTS, **given, "client_encoding": "utf8", "autocommit": True},
+            connect_args={**_CONNECTION_DEFAULTS, **given, **fixed},
             pool_size=self.readers + self.writers + 4,  # the rest are for the heartbeat and for leases
             pool_use_lifo=True,
             use_native_hstore=False,
