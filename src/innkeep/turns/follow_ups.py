@@ -22,6 +22,7 @@ CANCEL_SECONDS = 20
 class FollowUps:
     def __init__(self, settings: Settings, database: Database, fleet: Fleet, recovery: Recovery) -> None:
         self._settings, self._database, self._fleet, self._recovery = settings, database, fleet, recovery
+        self._end_as_cancelled = fleet.at_holder("cancel", self._cancelled)
 
     async def get(self, actor: Actor, response_id: str) -> Json:
         stored, response = await self._database.read(
@@ -38,7 +39,10 @@ class FollowUps:
             with suppress(BadGateway, NotReady):
                 async with self._ask(stored, "POST", "/cancel", {}, CANCEL_SECONDS) as (_, body):
                     await read_whole(body)
-        response = await self._recovery.end(stored, "cancelled")
+        if stored.unfinished and stored.session_key:
+            response = await self._end_as_cancelled(stored.session_key, stored)
+        else:
+            response = await self._recovery.end(stored, "cancelled")
         if response is None:
             raise responses.missing(response_id)
         if response["status"] != "cancelled":
@@ -58,6 +62,10 @@ class FollowUps:
         async with self._ask(stored, "GET", "", query, self._settings.background_timeout) as (head, body):
             events = to_the_end(body, conclude) if head.status == 200 else await read_whole(body)
             yield Reply(head.status, head.headers, events)
+
+    async def _cancelled(self, key: str, stored: Stored) -> Json | None:
+        """Only the server that runs the sandbox can close the turn that keeps it awake."""
+        return await self._recovery.end(stored, "cancelled")
 
     async def _background(self, actor: Actor, response_id: str, action: str) -> Stored:
         stored = await self._database.read(responses.reach, actor, response_id)
