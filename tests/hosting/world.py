@@ -86,6 +86,7 @@ class World:
     def rows(self):
         """Every row of every table but the journals, as text, without the columns that drift."""
         journals = {table for area in self._areas for table in getattr(area, "JOURNALS", ())}
+        journals |= {"servers", "leases", "page_ends"}  # on PostgreSQL, they change with no request or with a listing
         tables = [table for table in metadata.tables.values() if table.name not in journals]
         queries = {table.name: select(*(c for c in table.c if c.name not in DRIFTING)) for table in tables}
         return self._database.read_now(
