@@ -78,13 +78,13 @@ class Settings:
     background_timeout: float = DAY
     """Seconds that a background turn may take."""
     max_sandboxes: int | None = None
-    """Sandboxes that run at once; the least recently used idle one gives way. Unset: one per 96 MiB of memory."""
+    """Sandboxes that run at once; the least recently used idle one gives way. Unset: one per 96 MiB (pods: 4 MiB)."""
     subject_sandboxes: int | None = None
     """Sandboxes that one user runs at once. Unset: half of --max-sandboxes."""
     sandbox_wait: float = 10
     """Seconds that a turn waits for room when every sandbox is busy, before it gets 429."""
     concurrent_starts: int | None = None
-    """Sandboxes that start at once. Unset: two for each CPU."""
+    """Sandboxes that start at once. Unset: two for each CPU, or 64 pods."""
     template_idle_timeout: float = 4 * 3600
     """Seconds that a version's template is kept with no session running."""
     subject_sessions: int = 200_000

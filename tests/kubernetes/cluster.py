@@ -87,13 +87,15 @@ class Cluster:
 
     def load(self, name, files, **settings):
         """Put an image on the node."""
-        archive = images.write_image(self.folder / "image.tar", name, files, **settings)
+        archive = images.write_image(self.folder / uuid.uuid4().hex, name, files, **settings)
         ctr = [self.tools / "debian/usr/bin/ctr", "--address", self.folder / "containerd.sock", "--namespace", "k8s.io"]
         subprocess.run([*ctr, "images", "import", archive], check=True, stdout=subprocess.DEVNULL)
 
     def push(self, name, files, **settings):
         """Put an image in the registry, and return its name."""
-        archive = images.write_image(self.folder / "image.tar", name := f"localhost:5000/{name}", files, **settings)
+        archive = images.write_image(
+            self.folder / uuid.uuid4().hex, name := f"localhost:5000/{name}", files, **settings
+        )
         command = ["skopeo", "copy", "--quiet", "--dest-tls-verify=false", f"docker-archive:{archive}"]
         subprocess.run([*command, f"docker://{name}"], check=True)
         return name

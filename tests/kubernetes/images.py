@@ -3,7 +3,6 @@
 import hashlib
 import io
 import json
-import platform
 import re
 import subprocess
 import sys
@@ -11,10 +10,11 @@ import sysconfig
 import tarfile
 from pathlib import Path
 
+from innkeep.sandbox.images.documents import HOST_PLATFORM
 from innkeep.sandbox.kubernetes import kit
 from innkeep.sandbox.kubernetes.keeper import KIT
 
-ARCHITECTURE = {"x86_64": "amd64", "aarch64": "arm64"}[platform.machine()]
+ARCHITECTURE = HOST_PLATFORM.partition("/")[2]
 _NOT_NEEDED = re.compile(r"^(?!venv/).*/(site-packages|test|idlelib|ensurepip|lib2to3|config-[^/]*)$|\.opt-\d\.pyc$")
 # Wheels may need these, and the interpreter does not.
 _FOR_WHEELS = ("libstdc++.so.6", "libgcc_s.so.1", "librt.so.1", "libdl.so.2", "libpthread.so.0", "libutil.so.1")
@@ -45,7 +45,7 @@ def write_image(archive, name, files, **settings):
 def busybox(tools):
     program = next(tools.glob("debian/**/bin/busybox"))
     names = subprocess.check_output([program, "--list"], text=True).split()
-    return {f"bin/{name}": "busybox" for name in names} | {"bin/busybox": program}
+    return {f"bin/{name}": "busybox" for name in names} | {"bin/busybox": program, "usr/bin/env": "/bin/busybox"}
 
 
 def python_and_keeper(scratch):

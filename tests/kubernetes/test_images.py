@@ -15,9 +15,7 @@ exec httpd -f -p "$PORT"
 
 
 @pytest.fixture
-def push(cluster, tmp_path, monkeypatch):
-    (config := tmp_path / "registries.conf").write_text('[[registry]]\nlocation = "localhost:5000"\ninsecure = true')
-    monkeypatch.setenv("CONTAINERS_REGISTRIES_CONF", str(config))
+def push(cluster):
     name = f"agent-{uuid.uuid4().hex[:8]}:1"
 
     def push(answer, **changes):

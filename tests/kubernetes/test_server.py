@@ -19,8 +19,6 @@ from tests.postgres import PostgresServer, fresh_database
 from tests.sandbox.harness import AGENT
 from tests.support import SAMPLE_AGENTS, said, until
 
-SESSIONS = "--selector=app.kubernetes.io/component in (session, files)"
-
 
 @pytest.fixture(scope="module")
 def sdk_in_the_cache(new_inn, innkeep_build_cache):
@@ -34,11 +32,13 @@ def sdk_in_the_cache(new_inn, innkeep_build_cache):
 def test_a_session_from_its_first_turn_to_erasure(sdk_in_the_cache, cluster, start_inn):
     inn = start_inn(*cluster.flags(), environment={"INNKEEP_DATABASE": ""})
     agent, ana = inn.deploy(SAMPLE_AGENTS / "probe"), inn.user("ana")
-    first = ana.say(agent, "(home / 'note').write_text('kept'); print('in the log')")
+    first = ana.say(
+        agent, "(home / 'note').write_text('kept'); print('in the log'); result = __import__('os').getuid()"
+    )
     session, files = said(first)["session"], ana.project.agents
     assert said(ana.say(agent, "pass", session=session, previous_response_id=first.id))["history"]
     until(lambda: "in the log" in inn.session_log(agent, session))
-    [pod] = cluster.get("pods", SESSIONS, "--field-selector=status.phase=Running")
+    [pod] = (pod for pod in cluster.get("pods") if pod["spec"]["securityContext"]["runAsUser"] == said(first)["result"])
     name = f"--field-selector=metadata.name={pod['metadata']['name']}"
 
     inn.make_idle(agent, session)

@@ -74,15 +74,18 @@ async def test_neighbours_share_nothing(backend, program, session):
     await session.run(f"for d in {folders}: Path(d, 'note').touch()")
     other = await Session.start(backend, program)
     assert await other.value(f"[os.listdir(d) for d in {folders}]") == [[], [], [], []]
-    assert await other.value("[name for name in os.listdir('/proc') if name.isdigit()]") == ["1", "2"]
+    assert await other.value("[n for n in os.listdir('/proc') if n.isdigit() and int(n) != os.getpid()]") == ["1"]
     assert await other.value("os.listdir('/home/session/..')") == ["session"]
-    namespaces = "{os.readlink(f'/proc/self/ns/{kind}') for kind in ('user', 'mnt', 'pid', 'net', 'ipc', 'uts')}"
+    namespaces = "{os.readlink(f'/proc/self/ns/{kind}') for kind in ('mnt', 'pid', 'net', 'ipc', 'uts')}"
     assert not set(await session.value(f"list({namespaces})")) & set(await other.value(f"list({namespaces})"))
+    user = "[os.readlink('/proc/self/ns/user'), os.getuid()]"
+    assert await session.value(user) != await other.value(user)
 
 
 async def test_everything_else_is_read_only(session):
     for folder in ("/", "/app", "/venv", "/usr", "/etc", "/dev", "/home", "/run"):
-        assert "Read-only" in await session.run(f"Path('{folder}', 'new').touch()"), folder
+        refusal = await session.run(f"Path('{folder}', 'new').touch()")
+        assert "Read-only" in refusal or (folder == "/dev" and "Permission denied" in refusal), folder
 
 
 async def test_the_agent_has_no_privileges(session):
@@ -91,6 +94,10 @@ async def test_the_agent_has_no_privileges(session):
     assert (status["NoNewPrivs"], status["Seccomp"]) == ("1", "2")
     assert await session.value("os.system('unshare --user true')") != 0
     assert "PermissionError" in await session.run("os.listdir('/proc/1/fd'); os.readlink('/proc/1/fd/0')")
+
+
+@pytest.mark.local
+async def test_the_agent_is_not_the_hosts_root(session):
     await session.run("Path('/files/mine').touch()")
     assert (session.volume.home.root / "mine").stat().st_uid != 0
 
@@ -99,9 +106,14 @@ async def test_the_hosts_network_is_out_of_reach(session):
     with socket.create_server(("127.0.0.1", 0)) as ours:
         refused = await session.run(f"import socket; socket.create_connection({ours.getsockname()})")
     assert refused.startswith("ConnectionRefusedError")
+
+
+@pytest.mark.local
+async def test_the_only_network_device_is_the_loopback(session):
     assert await session.run("import socket; result = socket.if_nameindex()") == [[1, "lo"]]
 
 
+@pytest.mark.local
 async def test_a_data_folder_inside_a_mount_is_hidden_but_not_what_it_lends(open_backend, kind, program, tmp_path):
     tools = tmp_path / "tools"
     (tools / "data/lent").mkdir(parents=True)
@@ -189,7 +201,7 @@ async def test_a_missing_command_is_explained(backend, program):
 
 async def test_a_missing_program_is_a_sandbox_error(backend, program, tmp_path):
     with pytest.raises(SandboxError, match="gone"):
-        await Session.start(backend, replace(program, folder=tmp_path / "gone"))
+        await Session.start(backend, replace(program, id=uuid.uuid4().hex, folder=tmp_path / "gone"))
 
 
 async def test_stopping_kills_what_ignores_sigterm_and_all_it_started(backend, tmp_path):

@@ -17,12 +17,15 @@ from innkeep.settings import MEBIBYTE, Settings
 
 # A forked session takes about half of this, and a cold one of a large agent somewhat more.
 MEMORY_PER_SANDBOX = 96 * MEBIBYTE
+# A pod's memory is its node's, and the server holds only its tunnel.
+MEMORY_PER_POD = 4 * MEBIBYTE
 DESCRIPTORS_PER_SANDBOX = 24
 LEAST_FREE_MEMORY = 0.05
 MOST_WAITING = 2000
 EVICTION_GRACE_SECONDS = 5
 # After this long a start is probably not using the CPU, and must not keep others from starting.
 START_SLOT_SECONDS = 3
+PODS_STARTING = 64
 _CONTAINER_LIMITS = ("/sys/fs/cgroup/memory.max", "/sys/fs/cgroup/memory/memory.limit_in_bytes")
 
 
@@ -34,7 +37,8 @@ def most_sandboxes(settings: Settings) -> int:
         with suppress(OSError, ValueError):
             memory = min(memory, int(Path(file).read_text()))
     _, descriptors = resource.getrlimit(resource.RLIMIT_NOFILE)
-    return max(2, min(memory // MEMORY_PER_SANDBOX, descriptors // DESCRIPTORS_PER_SANDBOX))
+    each = MEMORY_PER_POD if settings.sandbox == "kubernetes" else MEMORY_PER_SANDBOX
+    return max(2, min(memory // each, descriptors // DESCRIPTORS_PER_SANDBOX))
 
 
 class Capacity:
@@ -49,7 +53,8 @@ class Capacity:
         self._idle: dict[LiveSession, None] = {}
         """Least recently used first. One that has become busy again is dropped when it comes up."""
         self._changed = asyncio.Event()
-        self._start_slots = asyncio.Semaphore(settings.concurrent_starts or 2 * len(os.sched_getaffinity(0)))
+        at_once = PODS_STARTING if settings.sandbox == "kubernetes" else 2 * len(os.sched_getaffinity(0))
+        self._start_slots = asyncio.Semaphore(settings.concurrent_starts or at_once)
         metrics.most_sandboxes.set(self.limit)
         metrics.live_sandboxes.set_function(lambda: self._count)
         metrics.waiting_turns.set_function(lambda: self._waiting)

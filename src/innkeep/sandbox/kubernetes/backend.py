@@ -19,7 +19,7 @@ from innkeep.sandbox.interface import (
     Unknown,
 )
 from innkeep.sandbox.kubernetes.diagnosis import diagnose
-from innkeep.sandbox.kubernetes.images import Image
+from innkeep.sandbox.kubernetes.images import PinnedImage
 from innkeep.sandbox.kubernetes.library import Library, program_of
 from innkeep.sandbox.kubernetes.pods import Pods
 from innkeep.sandbox.kubernetes.running import Order, PodSandbox
@@ -38,7 +38,7 @@ class KubernetesBackend:
         self._settings = settings
         self.pods = Pods(settings, installation)
         self._volumes = PodVolumes(self.pods)
-        self._library = Library(self.pods, settings.kubernetes_image)
+        self._library = Library(self.pods, settings)
         self._running: set[PodSandbox] = set()
         self._diagnosing = asyncio.Lock()
         self._findings: Sequence[Finding] = ()
@@ -53,18 +53,18 @@ class KubernetesBackend:
     async def prepare(self, trial: Launch) -> StartMode:
         shelved = await self._library.provide(trial.program)
         if image := shelved.image:
-            trial.log("status", f"Pulling {image.pinned}")
-            async with self.pods.helper(Plan(f"probe-{uuid.uuid4().hex}", "probe", shelved.mounts, image=image.pinned)):
+            trial.log("status", f"Pulling {image.name}")
+            async with self.pods.helper(Plan(f"probe-{uuid.uuid4().hex}", "probe", shelved.mounts, image=image.name)):
                 trial.log("status", f"Sessions will run {image.command[0]} in {image.workdir}")
         return StartMode("cold", "Each session is a pod of its own.")
 
     async def start(self, launch: Launch) -> Sandbox:
         program, volume = launch.program, self.volume(launch.volume)
         shelved = await self._library.provide(program)
-        image = shelved.image or Image("", list(program.command), {}, CODE)
+        image = shelved.image or PinnedImage("", list(program.command), {}, CODE)
         own = {path: Mount(volume.claim, name) for path, name in {HOME: "home", FILES: "home", STATE: "state"}.items()}
         plan = volume.plan(
-            "session", own | shelved.mounts, limits=program.limits, image=image.pinned, epoch=launch.epoch or 0
+            "session", own | shelved.mounts, limits=program.limits, image=image.name, epoch=launch.epoch or 0
         )
         proxy = egress.EgressProxy(program.egress_hosts, self._settings.egress_private_hosts, launch.log)
         endpoints = [*launch.endpoints, proxy.endpoint]

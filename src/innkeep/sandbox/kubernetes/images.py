@@ -1,48 +1,48 @@
 """Reads an image's digest and entry point from its registry. The keeper starts first, so it must be told the latter."""
 
 import asyncio
-import json
-import re
+import hashlib
 import shutil
-from dataclasses import dataclass
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
 
+from innkeep.sandbox.images import Image
+from innkeep.sandbox.images.documents import Configuration, Process, parse
+from innkeep.sandbox.images.registries import Reference
+from innkeep.sandbox.images.tools import QUESTION_SECONDS
 from innkeep.sandbox.interface import SandboxError
-from innkeep.wire import Json
-
-_REGISTRY_SECONDS = 120
-_DEFAULT_PATH = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
+from innkeep.settings import Settings
 
 
 @dataclass(frozen=True)
-class Image:
-    pinned: str
-    command: list[str]
-    environment: dict[str, str]
+class PinnedImage:
+    name: str
+    command: Sequence[str]
+    environment: Mapping[str, str]
     workdir: str
 
 
-async def look_up(name: str) -> Image:
-    tagged, _, digest = name.partition("@")
-    repository = re.sub(r":[^:/]+$", "", tagged)
-    digest = digest or (await _inspect(name, "--no-tags"))["Digest"]
-    settings = (await _inspect(pinned := f"{repository}@{digest}", "--config")).get("config") or {}
-    if not (command := [*(settings.get("Entrypoint") or []), *(settings.get("Cmd") or [])]):
-        raise SandboxError(f"The image {name} has no ENTRYPOINT or CMD. Give it one that starts the agent.")
-    variables = dict(entry.partition("=")[::2] for entry in settings.get("Env") or [])
-    return Image(pinned, command, {"PATH": _DEFAULT_PATH, **variables}, settings.get("WorkingDir") or "/")
+async def look_up(name: str, settings: Settings) -> PinnedImage:
+    if not (reference := Reference.parse(name)).digest:
+        manifest = await _inspect(reference, settings)
+        reference = replace(reference, digest=f"sha256:{hashlib.sha256(manifest).hexdigest()}")
+    process = parse(Configuration, await _inspect(reference, settings, "--config")).config
+    image = Image.of(Path("/"), process or Process())
+    return PinnedImage(str(reference), image.command, image.environment, image.workdir)
 
 
-async def _inspect(name: str, option: str) -> Json:
+async def _inspect(reference: Reference, settings: Settings, *options: str) -> bytes:
+    """Nothing of the image is run or unpacked, so this needs no pod."""
     if not (skopeo := shutil.which("skopeo")):
         raise SandboxError("Images need skopeo on the server. Install it: apt-get install skopeo.")
-    arguments = [f"--command-timeout={_REGISTRY_SECONDS}s", "inspect", option, f"docker://{name}"]
+    command = [skopeo, f"--command-timeout={QUESTION_SECONDS}s", "inspect", "--raw", *options]
+    command += [f"--authfile={settings.registry_auth_file}" if settings.registry_auth_file else "--no-creds"]
+    command += [f"--tls-verify={not reference.may_be_plain(settings.insecure_registry)}", f"docker://{reference}"]
     pipe = asyncio.subprocess.PIPE
-    process = await asyncio.create_subprocess_exec(skopeo, *arguments, stdout=pipe, stderr=pipe)
+    process = await asyncio.create_subprocess_exec(*command, stdout=pipe, stderr=pipe)
     output, complaint = await process.communicate()
     if process.returncode:
-        cause = complaint.decode(errors="replace").rpartition("msg=")[2].strip().strip('"')
-        raise SandboxError(
-            f"The image {name} could not be read ({cause}). Check its name, and the server's REGISTRY_AUTH_FILE."
-        )
-    described: Json = json.loads(output)
-    return described
+        cause = complaint.decode(errors="replace").rpartition("msg=")[2].strip().strip('"').replace('\\"', '"')
+        raise SandboxError(f"The image {reference} cannot be read ({cause}). Check its name, and --registry-auth-file.")
+    return output

@@ -11,25 +11,26 @@ from weakref import WeakValueDictionary
 from innkeep.sandbox.interface import CODE, DEPENDENCIES, Program, SandboxError
 from innkeep.sandbox.kubernetes import images, specs
 from innkeep.sandbox.kubernetes.api import CLAIM
-from innkeep.sandbox.kubernetes.images import Image
+from innkeep.sandbox.kubernetes.images import PinnedImage
 from innkeep.sandbox.kubernetes.keeper import KIT, LIBRARY, PROTOCOL, parcels
 from innkeep.sandbox.kubernetes.pod import answer
 from innkeep.sandbox.kubernetes.pods import Pods
 from innkeep.sandbox.kubernetes.specs import PROGRAMS_CLAIM, Mount, Plan
+from innkeep.settings import Settings
 from innkeep.wire import Json
 
 
 @dataclass(frozen=True)
 class Shelved:
     mounts: dict[str, Mount]
-    image: Image | None
+    image: PinnedImage | None
 
 
 class Library:
     """ConfigMaps record what is on the claim, and each image's digest, for all servers."""
 
-    def __init__(self, pods: Pods, runtime_image: str | None) -> None:
-        self._pods, self._runtime_image = pods, runtime_image
+    def __init__(self, pods: Pods, settings: Settings) -> None:
+        self._pods, self._settings, self._runtime_image = pods, settings, settings.kubernetes_image
         self._known: dict[str, dict[str, Shelved]] = {}
         self._locks: WeakValueDictionary[str, asyncio.Lock] = WeakValueDictionary()
 
@@ -85,13 +86,13 @@ class Library:
                 await parcels.send(stream, sources, self._pods.scratch)
                 await answer(stream)
 
-    async def _pin(self, program_id: str, name: str) -> Image:
+    async def _pin(self, program_id: str, name: str) -> PinnedImage:
         """The first server to look decides, for the version's life."""
         api, record = await self._pods.api(), f"image-{specs.digest(program_id)}"
         while not (found := await api.get("config_map", record)):
-            data = {"image": json.dumps(asdict(await images.look_up(name)))}
+            data = {"image": json.dumps(asdict(await images.look_up(name, self._settings)))}
             await api.create("config_map", self._pods.specs.record(record, program_id, data))
-        return Image(**json.loads(found["data"]["image"]))
+        return PinnedImage(**json.loads(found["data"]["image"]))
 
 
 def program_of(record: Json) -> str:

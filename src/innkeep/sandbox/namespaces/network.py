@@ -9,13 +9,12 @@ from weakref import WeakSet
 
 import aiohttp
 
-from innkeep.sandbox.interface import AGENT_PORT, Endpoint
+from innkeep.sandbox.agents import KEEP_ALIVE_SECONDS, agent_client
+from innkeep.sandbox.interface import Endpoint
 from innkeep.sandbox.namespaces.guest import kernel
 
 # An ordinary user's thread cannot return to the host's network, so this one does nothing else.
 _visitor = ThreadPoolExecutor(1, "sandbox-network")
-# Under the five seconds after which common servers close an idle connection, perhaps as a request is on its way.
-_KEEP_ALIVE_SECONDS = 4
 # Each costs the server a descriptor.
 MAX_CONNECTIONS = 256
 
@@ -27,15 +26,8 @@ class Network:
         self._listeners: list[socket.socket] = []
         self._handshakes: set[asyncio.Task[None]] = set()
         self._connections: WeakSet[socket.socket] = WeakSet()
-        self.http = aiohttp.ClientSession(
-            f"http://127.0.0.1:{AGENT_PORT}",
-            connector=aiohttp.TCPConnector(
-                limit=0, keepalive_timeout=_KEEP_ALIVE_SECONDS, socket_factory=lambda _: self._socket()
-            ),
-            cookie_jar=aiohttp.DummyCookieJar(),
-            timeout=aiohttp.ClientTimeout(),
-            auto_decompress=False,
-            skip_auto_headers=["accept-encoding"],
+        self.http = agent_client(
+            aiohttp.TCPConnector(limit=0, keepalive_timeout=KEEP_ALIVE_SECONDS, socket_factory=lambda _: self._socket())
         )
 
     def listen(self, endpoint: Endpoint) -> None:

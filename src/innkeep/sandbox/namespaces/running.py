@@ -4,12 +4,13 @@ import asyncio
 import os
 import signal
 from collections.abc import Sequence
-from contextlib import AsyncExitStack, ExitStack, suppress
+from contextlib import AsyncExitStack, ExitStack
 from typing import Any
 
 import aiohttp
 
 from innkeep.sandbox import egress, fence
+from innkeep.sandbox.agents import describe_exit
 from innkeep.sandbox.folder import LocalVolumes
 from innkeep.sandbox.interface import FILES, HOME, STATE, Launch, Program
 from innkeep.sandbox.namespaces.bubblewrap import Output
@@ -97,10 +98,4 @@ class RunningSandbox:
         code = await self._finish(output)
         if self.meter.breach and code in (None, -signal.SIGKILL):
             return f"was killed: it reached {self.meter.breach}"
-        if code is None:
-            return "was killed"
-        if code >= 0:
-            return f"exited with status {code}"
-        with suppress(ValueError):
-            return f"was killed by {signal.Signals(-code).name}"
-        return f"was killed by signal {-code}"
+        return "was killed" if code is None else describe_exit(code)

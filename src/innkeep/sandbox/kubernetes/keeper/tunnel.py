@@ -79,9 +79,9 @@ class Stream:
             self.take(_CLOSE)
 
     def take(self, kind: int, data: bytes = b"", size: int = 0) -> None:
-        self._received += data
-        if len(self._received) > WINDOW_BYTES:
+        if len(self._received) + len(data) > WINDOW_BYTES:
             raise ConnectionError("the other end overran its window")
+        self._received += data
         if kind == _CREDIT:
             self._credit += size
         elif kind == _END:
