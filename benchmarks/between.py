@@ -10,7 +10,7 @@ from statistics import median
 from benchmarks.harness import AGENTS, Row, Server, ms, seconds, serving
 
 ROUNDS, AT_A_TIME = 40, 10
-ACCEPTS, WRITERS = 1000, 8
+ACCEPTS, WRITERS = 1000, 4
 
 
 def measure() -> Iterator[Row]:
