@@ -132,6 +132,7 @@ def resolve(db: Connection, address: Address, use: Use, *, may_write: bool = Fal
         held[keys["label"]] = (scope_id := new_id("scope"), 0)
         new = {"id": scope_id, "store_id": store.id, "subject_id": subject.id, "label": keys["label"], "revision": 0}
         db.execute(memory_scopes.insert(), new)
+    _note(asker, subject, store)
     own = held[keys["label"]][0] if keys["label"] in held else None
     return Scope(store, _name(asker, subject, label), own, tuple(sorted(held.values())))
 
@@ -146,6 +147,7 @@ def owning(
     subject = subjects.by_id(db, row.subject_id) if row else None
     if row is None or subject is None or not _may_reach(asker, subject):
         raise missing(row_id)
+    _note(asker, subject, store)
     sees_all_labels = asker.actor is not None and subject.user is not None
     name = _name(asker, subject, None if sees_all_labels else row.label)
     return Scope(store, name, row.id, ((row.id, row.revision),))
@@ -207,6 +209,12 @@ def _may_reach(asker: Asker, subject: Subject) -> bool:
     if asker.actor is None:
         return subject.id == asker.subject.id
     return subject.caller_id == asker.subject.caller_id and (asker.names_users_by_scope or subject.user == asker.user)
+
+
+def _note(asker: Asker, subject: Subject, store: Store) -> None:
+    """The audit trail must name the user, who may have been named only by a scope or a memory's id."""
+    if asker.actor and not subject.is_stranger:
+        asker.actor.reached(subject.id, store.id)
 
 
 def _name(asker: Asker, subject: Subject, label: str | None) -> str:

@@ -2,7 +2,7 @@
 
 import asyncio
 import time
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 
@@ -71,6 +71,12 @@ class Recall:
 
     def drop(self, scope: Scope) -> None:
         self._cache.pop(tuple(scope.ids), None)
+
+    def forget(self, scope_ids: Collection[str]) -> None:
+        """Drop every index that holds any of these scopes. Unlike `drop`, this walks the whole cache."""
+        doomed = set(scope_ids)
+        for key in [key for key in self._cache if not doomed.isdisjoint(key)]:
+            self._cache.pop(key, None)
 
     def expire(self) -> None:
         self._cache.expire()

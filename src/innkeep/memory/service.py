@@ -210,6 +210,7 @@ class Memories:
 
     async def bring_in(self, address: Address, arriving: Sequence[Imported]) -> list[str]:
         """Import memories. Each is answered with "imported", or with why it was not."""
+        await self.open(address, Use.CHANGE)
         outcomes = []
         for label, run in groupby(arriving, lambda each: each.label):
             outcomes += await self._bring_in(replace(address, label=label or ""), list(run))
