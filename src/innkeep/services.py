@@ -90,7 +90,7 @@ class Services:
             self.sessions,
             shared,
             self.tasks,
-            lambda _: self.memories.recall.expire(),
+            self.memories.recall.forget,
             settings.audit_retention_days,
         )
         self.exports = Exports(settings, database, volumes, self.fleet)
