@@ -84,8 +84,8 @@ def _respond(
 
 def _invoke(client: Client, agent: str, body: bytes, session: str | None) -> None:
     path = route("/agents/{}/endpoint/protocols/invocations", agent)
-    options = {"content": body, "headers": {"content-type": _content_type(body)}}
-    with client.stream("POST", path, params={"agent_session_id": session}, **options) as reply:
+    headers = {"content-type": _content_type(body)}
+    with client.stream("POST", path, params={"agent_session_id": session}, content=body, headers=headers) as reply:
         output.write_bytes(reply.iter_bytes())
     output.say(f"\nContinue with --session {reply.headers.get('x-agent-session-id')}", "dim")
 
