@@ -47,7 +47,7 @@ class MiniLM:
 
     def __init__(self, folder: Path | None = None) -> None:
         os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")  # by default it reports to Microsoft, from its import on
-        import onnxruntime
+        import onnxruntime  # type: ignore[import-untyped]
         import tokenizers
 
         tokenizer = tokenizers.Tokenizer.from_file(str(folder / TOKENIZER if folder else _from_hub(TOKENIZER)))
