@@ -175,7 +175,6 @@ def test_variables_come_from_the_shell_then_azd_then_dotenv(tmp_path):
         ("name: a\nname: b", "'name' is given twice"),
         ("name: [a", "not valid YAML"),
         ("name: " + "[" * 5000, "not valid YAML"),
-        ("image: example/agent:1", "container image"),
         ("policies: [{type: rai_policy}]", "no content filter"),
         ("metadata: {a: {b: c}}", "nested"),
         ("$ref: gone.yaml", r"gone\.yaml cannot be read"),

@@ -1,8 +1,10 @@
 """Where a version's files are kept."""
 
 import asyncio
-import shutil
+from contextlib import suppress
 from pathlib import Path
+
+from innkeep.sandbox import trees
 
 
 class Artifacts:
@@ -23,4 +25,5 @@ class Artifacts:
         return {folder.name for folder in self._root.iterdir()}
 
     async def remove(self, version_id: str) -> None:
-        await asyncio.to_thread(shutil.rmtree, self._root / version_id, ignore_errors=True)
+        with suppress(OSError):  # What is left is removed at the next start.
+            await asyncio.to_thread(trees.remove, trees.walk_path(self._root / version_id))

@@ -20,6 +20,7 @@ from innkeep.agents.versions import Version
 from innkeep.db import Connection, Database
 from innkeep.errors import Invalid, Refusal
 from innkeep.ids import new_id
+from innkeep.sandbox import trees
 from innkeep.sandbox.backends import Sandboxing
 from innkeep.sandbox.interface import Log, LogStream, SandboxError, StartMode
 from innkeep.tasks import Tasks
@@ -29,6 +30,7 @@ logger = logging.getLogger(__name__)
 CONCURRENT_BUILDS = 2
 MAX_BUILD_LOG_BYTES = 4 << 20
 LOG_LINES_IN_ERROR = 40
+TAG_CHECK_SECONDS = 30
 
 
 class Deployer:
@@ -43,7 +45,7 @@ class Deployer:
     ) -> None:
         self._database, self._artifacts, self._builder = database, artifacts, builder
         self._backend, self._prepare, self._tasks = sandboxing.backend, prepare, tasks
-        self._runs_images = sandboxing.runs_images
+        self._images = sandboxing.images
         self._builds: dict[str, asyncio.Task[None]] = {}
         self._slots = asyncio.Semaphore(CONCURRENT_BUILDS)
 
@@ -62,6 +64,8 @@ class Deployer:
         try:
             request = await asyncio.to_thread(_receive, request, code, sha256, self._artifacts.code_zip(version_id))
             version = await self._database.write(self._add_version, name, request, version_id, must_be_new)
+            if await self._tag_has_moved(version):
+                version = await self._database.write(add_version, name, request, version_id, version.id)
         except Exception:
             await self._artifacts.remove(version_id)
             raise
@@ -98,6 +102,16 @@ class Deployer:
     ) -> Version:
         return add_version(db, name, request, version_id, must_be_new=must_be_new)
 
+    async def _tag_has_moved(self, version: Version) -> bool:
+        """An unchanged definition may name a new image. If that cannot be told, a new version's build will say why."""
+        if not (self._images and version.image_digest and (container := version.hosted.container_configuration)):
+            return False
+        try:
+            async with asyncio.timeout(TAG_CHECK_SECONDS):
+                return await self._images.resolve(container.image, lambda *_: None) != version.image_digest
+        except (SandboxError, TimeoutError):
+            return True
+
     async def _require_sandboxes(self) -> None:
         for finding in await self._backend.diagnose():
             if finding.level == "broken":
@@ -132,7 +146,7 @@ class Deployer:
                 if not file.closed and file.tell() < MAX_BUILD_LOG_BYTES:
                     print(line, file=file)
 
-            await asyncio.to_thread(shutil.rmtree, folder, ignore_errors=True)
+            await asyncio.to_thread(trees.remove, trees.walk_path(folder))
             if code:
                 await self._builder.build(
                     self._artifacts.code_zip(version.id),
@@ -141,25 +155,30 @@ class Deployer:
                     resolution=code.dependency_resolution,
                     log=log,
                 )
-            elif self._runs_images:
-                folder.mkdir()
+            elif self._images and (image := version.image):
+                digest = await self._images.resolve(image, log)
+                digest = await self._database.write(versions.pin_digest, version.id, digest)
+                await self._images.pull(image, digest, folder, log)
             else:
-                raise SandboxError(
-                    "This server's sandboxes cannot run container images. "
-                    "Deploy the agent as code, or start the server with --sandbox kubernetes."
-                )
+                folder.mkdir()
             return await self._prepare(version, log)
 
 
 def add_version(
-    db: Connection, name: str, request: VersionRequest, version_id: str | None = None, *, must_be_new: bool = False
+    db: Connection,
+    name: str,
+    request: VersionRequest,
+    version_id: str | None = None,
+    outdated: str | None = None,
+    *,
+    must_be_new: bool = False,
 ) -> Version:
     check_agent_name(name)
     kind = request.definition.kind
     agent = (None if must_be_new else registry.find(db, name)) or registry.create(db, name, kind)
     if agent.kind != kind:
         raise Invalid(f"{name} is a {agent.kind} agent, and its versions must be too. Choose another name.")
-    return versions.add(db, agent.id, name, request, version_id)
+    return versions.add(db, agent.id, name, request, version_id, outdated)
 
 
 def _receive(

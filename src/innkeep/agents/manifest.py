@@ -45,6 +45,12 @@ class Manifest:
     """What the files ask for and will not get."""
 
     @property
+    def image(self) -> str | None:
+        """The container image that runs in place of the folder's code."""
+        image: str | None = self.request["definition"].get("container_configuration", {}).get("image")
+        return image
+
+    @property
     def bundled(self) -> bool:
         return bool(self.request["definition"]["code_configuration"]["dependency_resolution"] == "bundled")
 
@@ -87,7 +93,12 @@ class _Declaration:
         def filled(text: str, setting: str) -> str:
             return substitute(text, variables, f"{setting} of {self.service}")
 
-        code = entry.code_configuration or CodeConfiguration()
+        if entry.image and not entry.code_configuration:
+            if runtime:
+                raise Invalid(f"{self.service} is a container image, which brings its own runtime. Omit --runtime.")
+            runs = {"container_configuration": {"image": filled(entry.image, "image")}}
+        else:
+            runs = {"code_configuration": self._code(runtime)}
         resources = entry.container.resources or entry.resources or Resources()
         definition = {
             "kind": "hosted",
@@ -98,11 +109,7 @@ class _Declaration:
                 for declared in entry.protocols or self._guess_protocols()
             ],
             "environment_variables": self._environment(filled),
-            "code_configuration": {
-                "runtime": (runtime or code.runtime or self._default_runtime()).lower(),
-                "entry_point": self._command(code),
-                "dependency_resolution": code.dependency_resolution.lower(),
-            },
+            **runs,
         }
         request: dict[str, Any] = {"definition": definition}
         if entry.session_configuration.idle_timeout_seconds is not None:
@@ -117,10 +124,16 @@ class _Declaration:
     def _refuse_what_cannot_run(self) -> None:
         if not self.source.is_dir():
             raise Invalid(f"The `project` of {self.service} is {self.source}, which is not a folder. Correct it.")
-        if self.entry.image and not self.entry.code_configuration:
-            raise Invalid(f"{self.service} is a container image. Innkeep deploys code: add `codeConfiguration`.")
         if self.entry.policies:
             raise Invalid(f"{self.service} has `policies`, and Innkeep has no content filter. Remove them to deploy.")
+
+    def _code(self, runtime: str | None) -> dict[str, Any]:
+        code = self.entry.code_configuration or CodeConfiguration()
+        return {
+            "runtime": (runtime or code.runtime or self._default_runtime()).lower(),
+            "entry_point": self._command(code),
+            "dependency_resolution": code.dependency_resolution.lower(),
+        }
 
     def _environment(self, filled: Callable[[str, str], str]) -> dict[str, str]:
         given = {variable.name: variable.value for variable in self.entry.environment_variables} | self.entry.env

@@ -36,6 +36,7 @@ class Version:
     created_at: float
     error: Json | None = None
     start_mode: Json | None = None
+    image_digest: str | None = None
 
     @cached_property
     def hosted(self) -> HostedDefinition:
@@ -48,6 +49,13 @@ class Version:
     @property
     def is_hosted(self) -> bool:
         return bool(self.definition["kind"] == "hosted")
+
+    @property
+    def image(self) -> str | None:
+        """The image's name, with its digest once that is pinned."""
+        if not (container := self.hosted.container_configuration):
+            return None
+        return f"{container.image.partition('@')[0]}@{self.image_digest}" if self.image_digest else container.image
 
     @property
     def reference(self) -> Json:
@@ -85,6 +93,7 @@ class Version:
             "created_at": int(self.created_at),
             **({"error": error} if error else {}),
             **({"session_start": self.start_mode} if self.start_mode else {}),
+            **({"image_digest": self.image_digest} if self.image_digest else {}),
         }
 
 
@@ -133,8 +142,15 @@ def unbuilt(db: Connection) -> list[Version]:
     return [from_row(row) for row in db.execute(select(versions).where(versions.c.status == "creating"))]
 
 
-def add(db: Connection, agent_id: str, agent_name: str, request: VersionRequest, version_id: str | None) -> Version:
-    """Make the next version, unless the latest already is what `request` asks for."""
+def add(
+    db: Connection,
+    agent_id: str,
+    agent_name: str,
+    request: VersionRequest,
+    version_id: str | None,
+    outdated: str | None = None,
+) -> Version:
+    """Make the next version, unless the latest already is what `request` asks for, and is not the one `outdated`."""
     content = {
         "definition": request.definition.model_dump(mode="json", exclude_none=True),
         "metadata": request.metadata or {},
@@ -142,7 +158,8 @@ def add(db: Connection, agent_id: str, agent_name: str, request: VersionRequest,
         "draft": bool(request.draft),
     }
     newest = latest(db, agent_id)
-    if newest and newest.status != "failed" and all(getattr(newest, key) == content[key] for key in content):
+    is_same = newest and all(getattr(newest, key) == content[key] for key in content)
+    if newest and is_same and newest.status != "failed" and newest.id != outdated:
         return newest
     if len(ids(db, agent_id)) >= MAX_VERSIONS:
         raise Invalid(f"{agent_name} has {MAX_VERSIONS} versions, the limit. Delete some.", code="UserError")
@@ -152,6 +169,13 @@ def add(db: Connection, agent_id: str, agent_name: str, request: VersionRequest,
     status = "creating" if request.definition.kind == "hosted" else "active"
     insert = versions.insert().values(status=status, created_at=time.time(), **names, **content)
     return from_row(db.execute(insert.returning(versions)).one())
+
+
+def pin_digest(db: Connection, version_id: str, digest: str) -> str:
+    """The first digest stands for the version's life."""
+    digest = db.scalar(select(versions.c.image_digest).filter_by(id=version_id)) or digest
+    db.execute(versions.update().filter_by(id=version_id).values(image_digest=digest))
+    return digest
 
 
 def activate(db: Connection, version_id: str, start_mode: StartMode) -> None:

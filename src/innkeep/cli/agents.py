@@ -37,6 +37,7 @@ def versions(agent: str, /, *, as_json: AsJson = False, target: Target = DEFAULT
         "Version": lambda version: version["version"],
         "Status": lambda version: version["status"],
         "Runtime": lambda version: version["definition"].get("code_configuration", {}).get("runtime", ""),
+        "Image": lambda version: version.get("image_digest", "")[:19],
         "Protocols": _protocols,
         "Deployed": lambda version: output.local_time(version["created_at"]),
     }

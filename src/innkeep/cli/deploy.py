@@ -53,7 +53,7 @@ def deploy_with_progress(client: Client, manifest: Manifest, *, show_log: bool =
         try:
             version = deployment.deploy(client, manifest, on_note=output.warn, on_progress=progress)
         except ClientError as error:
-            if show_log and error.code == "CodeError":  # its message goes on to repeat the log
+            if show_log and error.code in ("CodeError", "ImageError"):  # its message goes on to repeat the log
                 raise ClientError(str(error).partition("\n\n")[0], code=error.code) from None
             raise
     output.say(f"{manifest.name} version {version['version']} is active ({time.monotonic() - began:.1f} s)", "green")

@@ -50,6 +50,9 @@ def deploy(
 def _upload(
     client: Client, manifest: Manifest, on_note: Callable[[str], None], on_progress: Callable[[str], None]
 ) -> Json:
+    path = route("/agents/{}/versions", manifest.name)
+    if manifest.image:
+        return client.call("POST", path, json=manifest.request)
     with tempfile.TemporaryFile() as code:
         count = pack(manifest, code, on_note)
         on_progress(f"Uploading {manifest.name}: {count} file{'s' * (count != 1)}, {code.tell() / 1000:,.1f} kB")
@@ -59,5 +62,4 @@ def _upload(
             "metadata": (None, json.dumps(manifest.request), "application/json"),
             "code": ("code.zip", code, "application/zip"),
         }
-        path = route("/agents/{}/versions", manifest.name)
         return client.call("POST", path, files=parts, headers={"x-ms-code-zip-sha256": digest})

@@ -10,6 +10,7 @@ from innkeep.agents.runtimes import available_runtimes
 from innkeep.agents.versions import Version
 from innkeep.db import Connection, Database
 from innkeep.db.tables.agents import versions as version_rows
+from innkeep.sandbox.images import puller
 from innkeep.sandbox.interface import Backend, Finding
 from innkeep.sessions.capacity import most_sandboxes
 from innkeep.settings import MEBIBYTE, Settings
@@ -23,6 +24,7 @@ async def examine(settings: Settings, backend: Backend, database: Database | Non
         *await backend.diagnose(),
         Finding("capacity", "ok", f"Up to {most_sandboxes(settings)} sandboxes run at once (--max-sandboxes)."),
         Finding("runtimes", "ok", f"{', '.join(runtimes)}. `uv python install` adds others."),
+        *([] if settings.sandbox == "kubernetes" else [puller.diagnose(settings)]),
         _disk(settings),
     ]
     if database:
@@ -52,6 +54,8 @@ def _version(version: Version, settings: Settings, runtimes: list[str]) -> Findi
         return Finding(topic, "broken", f"It needs {code.runtime}, which this host no longer has. Install that again.")
     if version.status == "creating" or version.start_mode is None:
         return Finding(topic, "ok", "It is being built.")
+    if version.image:
+        return Finding(topic, "ok", f"Sessions run the image {version.image}.")
     if version.start_mode["kind"] == "fork" and settings.session_start == "fork":
         return Finding(topic, "ok", "Sessions are forked from its template.")
     reason = version.start_mode["reason"] or "the server runs with --session-start=cold"

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from importlib.util import find_spec
 
 from innkeep.errors import Invalid
+from innkeep.sandbox.images import Puller
 from innkeep.sandbox.interface import Backend, JobRunner, Unknown
 from innkeep.settings import Settings
 
@@ -13,7 +14,8 @@ from innkeep.settings import Settings
 class Sandboxing:
     backend: Backend
     jobs: JobRunner
-    runs_images: bool
+    images: Puller | None
+    """None if the back end fetches images itself."""
     reconcile: Callable[[Unknown], Awaitable[None]] | None = None
     """Removes what crashes have left outside the data folder."""
 
@@ -28,11 +30,12 @@ def choose(settings: Settings, installation: str) -> Sandboxing:
             from innkeep.sandbox.kubernetes.jobs import KubernetesJobs
 
             cluster = KubernetesBackend(settings, installation)
-            return Sandboxing(cluster, KubernetesJobs(cluster.pods), runs_images=True, reconcile=cluster.reconcile)
+            return Sandboxing(cluster, KubernetesJobs(cluster.pods), images=None, reconcile=cluster.reconcile)
         case "namespaces":
             from innkeep.sandbox.namespaces import NamespaceBackend, NamespaceJobs
 
             backend = NamespaceBackend(
                 settings.data, fork=settings.session_start == "fork", egress_private_hosts=settings.egress_private_hosts
             )
-            return Sandboxing(backend, NamespaceJobs(settings.data), runs_images=False)
+            jobs = NamespaceJobs(settings.data)
+            return Sandboxing(backend, jobs, Puller(jobs, settings))

@@ -54,7 +54,8 @@ class Program:
     """Further read-only files and folders, by their path inside."""
     image: str | None = None
     """A container image that runs in place of code, with its own entry point and working folder, and its variables
-    beneath `environment`. Then `command` is empty, `folder` starts empty, and `python` is the server's own."""
+    beneath `environment`. Then `command` is empty, `python` is the server's own, and `folder` holds what the back
+    end's Puller, if it has one, has unpacked."""
 
 
 @dataclass(frozen=True)

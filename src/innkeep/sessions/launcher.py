@@ -35,6 +35,7 @@ _FIXED = {
     "PORT": str(inside.AGENT_PORT),
     "SSL_CERT_FILE": CA_BUNDLE,
     "REQUESTS_CA_BUNDLE": CA_BUNDLE,
+    "NODE_EXTRA_CA_CERTS": CA_BUNDLE,
     "AGENTSERVER_STATE_ROOT": inside.STATE,
     "AGENTSERVER_TASKS_BACKEND": "local",
     "FOUNDRY_HOSTING_ENVIRONMENT": "innkeep",
@@ -78,7 +79,7 @@ class Launcher:
 
     def _program(self, version: Version) -> Program:
         definition, settings = version.hosted, self._settings
-        code, container = definition.code_configuration, definition.container_configuration
+        code = definition.code_configuration
         egress_hosts = version.listed("egress_hosts")
         names = {"FOUNDRY_AGENT_NAME": version.agent_name, "FOUNDRY_AGENT_VERSION": version.number}
         environment = _DEFAULTS | definition.environment_variables | _FIXED | names
@@ -87,7 +88,7 @@ class Launcher:
             folder=self._artifacts.program(version.id),
             python=find_runtime(code.runtime).prefix if code else Path(sys.base_prefix),
             command=code.entry_point if code else (),
-            image=container.image if container else None,
+            image=version.image,
             environment=kit.with_kit(_FOR_CODE | environment) if code else environment,
             limits=Limits(
                 cpus=float(definition.cpu),

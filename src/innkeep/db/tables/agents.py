@@ -30,6 +30,7 @@ versions = Table(
     optional("description"),
     optional("error", Document),
     optional("start_mode", Document),
+    optional("image_digest"),
     required("created_at", Time),
     UniqueConstraint("agent_id", "number"),
 )

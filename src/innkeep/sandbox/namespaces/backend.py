@@ -2,10 +2,12 @@
 
 import asyncio
 from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
 
 from innkeep.sandbox import fence
 from innkeep.sandbox.folder import LocalVolume, LocalVolumes
+from innkeep.sandbox.images import Image
 from innkeep.sandbox.interface import Finding, Launch, Program, Sandbox, SandboxError, StartMode
 from innkeep.sandbox.namespaces import host, lessons, limits
 from innkeep.sandbox.namespaces.bubblewrap import Bubblewrap, Command, hand_over
@@ -14,7 +16,7 @@ from innkeep.sandbox.namespaces.running import RunningSandbox
 from innkeep.sandbox.namespaces.shell import LastWords, Shell
 from innkeep.sandbox.namespaces.template import Unforkable
 from innkeep.sandbox.namespaces.templates import Templates
-from innkeep.sandbox.namespaces.view import View, program_view
+from innkeep.sandbox.namespaces.view import View, make_mount_points, program_view
 
 _FORKING_IS_OFF = "forking is switched off on this server"
 _NESTING_PROBE = ("unshare", "--user", "--map-current-user", "--net", "--pid", "--fork", "--mount-proc", "true")
@@ -48,6 +50,10 @@ class NamespaceBackend:
         program = trial.program
         await self.release(program.id)
         try:
+            if program.image:
+                await self._hand_over(program)
+                Image.load(program.folder).check_command(program.environment)
+                raise Unforkable("it is a container image")
             if not self._fork:
                 raise Unforkable(_FORKING_IS_OFF)
             await self._hand_over(program)
@@ -64,7 +70,7 @@ class NamespaceBackend:
         try:
             await self._hand_over(launch.program)
             await self._check_disk(launch)
-            if self._fork:
+            if self._fork and not launch.program.image:
                 try:
                     return await self._start_forked(launch)
                 except Unforkable as reason:
@@ -124,6 +130,10 @@ class NamespaceBackend:
         return sandbox
 
     async def _start_cold(self, launch: Launch, fds: Sequence[int] = ()) -> RunningSandbox:
+        if (program := launch.program).image:
+            image = Image.load(program.folder)
+            environment = {**image.environment, **program.environment}
+            launch = replace(launch, program=replace(program, command=image.command, environment=environment))
         shell = await Shell.cold(self._view(launch.program), launch.program.limits, self._cgroups.new())
         return await self._begin(shell, launch, fds)
 
@@ -148,8 +158,12 @@ class NamespaceBackend:
 
     async def _hand_over(self, program: Program) -> None:
         if program.id not in self._handed_over:
-            for name in ("app", "venv"):
-                await asyncio.to_thread(hand_over, (program.folder / name).resolve())
+            folders = [program.folder / "app", program.folder / "venv"]
+            if program.image:
+                make_mount_points(image := Image.load(program.folder), program)
+                folders = [image.root]
+            for folder in folders:
+                await asyncio.to_thread(hand_over, folder.resolve())
             self._handed_over.add(program.id)
 
     def _view(self, program: Program) -> View:

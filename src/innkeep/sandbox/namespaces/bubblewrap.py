@@ -193,6 +193,9 @@ def _stage(view: View, sources: Mapping[str, int]) -> list[str]:
                 read_only.append(inside)
             case Scratch(size_bytes):
                 options += [*(["--size", str(size_bytes)] if size_bytes else []), "--tmpfs", inside]
+        if inside == view.later_root:
+            options += ["--proc", f"{inside}/proc", "--dev", f"{inside}/dev"]
+            read_only.append(f"{inside}/dev")
     return options + [option for path in read_only for option in ("--remount-ro", path)]
 
 

@@ -37,6 +37,18 @@ async def mount_into(pidfd: int, folders: Mapping[str, Path]) -> None:
     await asyncio.shield(asyncio.wrap_future(_mounter.submit(_mount_into, os.dup(pidfd), folders)))
 
 
+async def change_root(pidfd: int, folder: str) -> None:
+    await asyncio.shield(asyncio.wrap_future(_mounter.submit(_change_root, os.dup(pidfd), folder)))
+
+
+def _change_root(pidfd: int, folder: str) -> None:
+    with ExitStack() as stack:
+        closed_by(stack, pidfd)
+        with excursion():
+            kernel.join_namespace(pidfd, kernel.NEW_MOUNTS)
+            kernel.change_root(folder)
+
+
 def _mount_into(pidfd: int, folders: Mapping[str, Path]) -> None:
     with ExitStack() as stack:
         closed_by(stack, pidfd)

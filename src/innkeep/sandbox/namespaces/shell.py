@@ -10,13 +10,13 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-from innkeep.sandbox.interface import DEPENDENCIES, Limits, LogStream, SandboxError
+from innkeep.sandbox.interface import Limits, LogStream, SandboxError
 from innkeep.sandbox.namespaces import confinement
 from innkeep.sandbox.namespaces.bubblewrap import Bubblewrap, Command
 from innkeep.sandbox.namespaces.cgroups import Cgroup
 from innkeep.sandbox.namespaces.guest import messages
-from innkeep.sandbox.namespaces.mounts import mount_into
-from innkeep.sandbox.namespaces.view import GUEST_PACKAGE, GUEST_PATH, View
+from innkeep.sandbox.namespaces.mounts import change_root, mount_into
+from innkeep.sandbox.namespaces.view import CODE_PYTHON, GUEST_PACKAGE, GUEST_PATH, View
 from innkeep.sandbox.output import readable
 
 _CREDENTIALS = struct.Struct("iII")
@@ -30,12 +30,12 @@ def channel_pair() -> tuple[socket.socket, socket.socket]:
     return ours, theirs
 
 
-def guest_command(module: str, channel_fd: int, flags: Sequence[str]) -> list[str]:
+def guest_command(module: str, channel_fd: int, flags: Sequence[str], python: str = CODE_PYTHON) -> list[str]:
     start = (
         f"import sys; sys.path[:] = [*filter(None, sys.path), {GUEST_PATH!r}]; import socket; "
         f"from {GUEST_PACKAGE}.{module} import main; sys.path.pop(); main(socket.socket(fileno={channel_fd}))"
     )
-    return [f"{DEPENDENCIES}/bin/python", *flags, "-c", start]
+    return [python, *flags, "-c", start]
 
 
 class LastWords:
@@ -60,16 +60,22 @@ class Shell:
         self._channel.setsockopt(socket.SOL_SOCKET, socket.SO_PASSCRED, 1)
         self._pidfd: int | None = None
         self._bubblewrap: Bubblewrap | None = None
+        self._workdir = "."
 
     @classmethod
     async def cold(cls, view: View, limits: Limits, cgroup: Cgroup) -> "Shell":
         shell, last_words = cls(cgroup), LastWords()
         try:
             fd = shell.far_end.fileno()
-            command = Command(view, guest_command("cold", fd, ["-I", "-S", "-B"]), descriptors=[fd], is_init=True)
+            arguments = guest_command("cold", fd, ["-I", "-S", "-B"], view.python)
+            command = Command(view, arguments, descriptors=[fd], is_init=True)
             shell._bubblewrap = await Bubblewrap.start(command, last_words)
             async with asyncio.timeout(_ANSWER_SECONDS):
                 await shell.admit(limits, parent=os.getpid())
+            if view.later_root:
+                assert shell._pidfd is not None
+                await change_root(shell._pidfd, view.later_root)
+                shell._workdir = view.later_workdir
         except BaseException as error:
             await shell.discard()
             if isinstance(error, EOFError):
@@ -95,7 +101,7 @@ class Shell:
 
     async def order(self, order: Any, fds: Sequence[int]) -> None:
         """Return once the agent's process exists."""
-        messages.send(self._channel, order, fds)
+        messages.send(self._channel, {**order, "workdir": self._workdir}, fds)
         async with asyncio.timeout(_ANSWER_SECONDS):
             await readable(self._channel.fileno())
         if self._channel.recv(16) != b"running":

@@ -1,10 +1,12 @@
 """What a sandbox sees of the file system. Everything not named here is absent."""
 
 import os
+import sys
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path, PurePosixPath
 
+from innkeep.sandbox.images import Image
 from innkeep.sandbox.interface import CODE, DEPENDENCIES, FILES, HOME, STATE, Job, Program
 from innkeep.sandbox.namespaces import guest
 
@@ -13,6 +15,8 @@ HOSTNAME = "sandbox"
 GUEST_PATH = "/run/innkeep-guest"
 GUEST_PACKAGE = "innkeep_guest"
 SCRATCH = ("/tmp", "/dev/shm")
+IMAGE = "/image"
+CODE_PYTHON = f"{DEPENDENCIES}/bin/python"
 
 _SYSTEM = (
     *("/usr", "/bin", "/sbin", "/lib", "/lib32", "/lib64"),
@@ -65,6 +69,11 @@ class View:
     workdir: str
     host_network: bool = False
     items: dict[str, Item] = field(default_factory=dict)
+    python: str = CODE_PYTHON
+    """What runs the first process."""
+    later_root: str | None = None
+    """A folder that becomes all there is, once the first process is in memory."""
+    later_workdir: str = "/"
 
     def __post_init__(self) -> None:
         for path in filter(Path.exists, map(Path, _SYSTEM)):
@@ -88,15 +97,30 @@ class View:
 
 def program_view(program: Program, data: Path) -> View:
     """What all of a program's sandboxes have in common."""
-    view = View(workdir=CODE)
-    view.bind({str(program.python): program.python, **program.mounts})
-    view.bind({CODE: program.folder / "app", DEPENDENCIES: program.folder / "venv"})
-    view.items |= {path: Empty() for path in (HOME, FILES, STATE)}
-    view.items |= {path: Scratch(program.limits.memory_bytes) for path in SCRATCH}
+    if program.image:
+        # An image may hold no Python and no C library, so the first process starts among the host's files.
+        image, python = Image.load(program.folder), f"{program.python}/bin/python3.{sys.version_info.minor}"
+        view = View("/", python=python, later_root=IMAGE, later_workdir=image.workdir)
+        view.bind({str(program.python): program.python, IMAGE: image.root})
+        view.items |= {IMAGE + path: Text(content) for path, content in _ETC.items()}
+    else:
+        view = View(workdir=CODE)
+        view.bind({str(program.python): program.python})
+        view.bind({CODE: program.folder / "app", DEPENDENCIES: program.folder / "venv"})
+    root = view.later_root or ""
+    view.bind({root + path: source for path, source in program.mounts.items()})
+    view.items |= {root + path: Empty() for path in (HOME, FILES, STATE)}
+    view.items |= {root + path: Scratch(program.limits.memory_bytes) for path in SCRATCH}
     for module in Path(guest.__file__).parent.glob("*.py"):
         view.items[f"{GUEST_PATH}/{GUEST_PACKAGE}/{module.name}"] = Text(module.read_text())
     view.hide(data)
     return view
+
+
+def make_mount_points(image: Image, program: Program) -> None:
+    folders = [path for path, source in program.mounts.items() if source.is_dir()]
+    files = [*_ETC, *program.mounts.keys() - folders]
+    image.make_way(folders=["/proc", "/dev", *SCRATCH, HOME, FILES, STATE, *folders], files=files)
 
 
 def job_view(job: Job, data: Path | None) -> View:

@@ -1,7 +1,10 @@
 """Starts the agent's command from nothing, in a sandbox that bubblewrap has already finished."""
 
+# Once we have greeted the server, it may swap our files for an image's. What os and socket import late comes first.
+import array  # noqa: F401
 import os
 import socket
+import warnings  # noqa: F401
 
 from . import init
 
@@ -12,4 +15,5 @@ def main(channel: socket.socket) -> None:
     for fd in inherited:
         os.dup2(fd, init.INHERITED_FD)
         os.close(fd)
+    os.chdir(order["workdir"])
     init.execute(order["command"], order["environment"])

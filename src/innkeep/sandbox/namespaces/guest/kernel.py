@@ -71,6 +71,14 @@ def attach_mount(fd: int, target: str | os.PathLike[str]) -> None:
     _call("syscall", _MOVE_MOUNT, fd, b"", _CURRENT_FOLDER, os.fsencode(target), empty_source_path)
 
 
+def change_root(folder: str) -> None:
+    """Make a mount the root of every process in this mount namespace, and drop all that lay outside it."""
+    detach = 0x2
+    os.chdir(folder)
+    _call("pivot_root", b".", b".")
+    _call("umount2", b".", detach)
+
+
 def set_inspectable(inspectable: bool) -> None:
     """Whether other processes of the same user may reach our memory and descriptors through /proc."""
     _call("prctl", _SET_DUMPABLE, int(inspectable), 0, 0, 0)

@@ -1,0 +1,18 @@
+import os
+import subprocess
+import sys
+
+from tests.sandbox.test_host import PROJECT, become_an_ordinary_user
+
+
+def test_images_work_for_an_ordinary_user():
+    chosen = "links or honoured or nothing_of_the_host or home_lasts or deleting or expands"
+    run = subprocess.run(
+        [sys.executable, "-m", "pytest", "tests/images", "-q", "-p", "no:cacheprovider", "-k", chosen],
+        cwd=PROJECT,
+        env={"PATH": "/usr/bin:/bin", "USER": "innkeep-test", "HYPOTHESIS_STORAGE_DIRECTORY": "/nonexistent"},
+        preexec_fn=become_an_ordinary_user if os.geteuid() == 0 else None,
+        capture_output=True,
+        text=True,
+    )
+    assert run.returncode == 0, run.stdout[-5000:] + run.stderr
