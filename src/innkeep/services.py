@@ -10,6 +10,7 @@ from innkeep import metrics
 from innkeep.agents.artifacts import Artifacts
 from innkeep.agents.build import Builder
 from innkeep.agents.deployer import Deployer
+from innkeep.agents.versions import Version
 from innkeep.audit.trail import FLUSH_SECONDS, Trail
 from innkeep.console.links import SignInLinks
 from innkeep.conversations import calls, conversations, responses
@@ -144,7 +145,11 @@ class Services:
     def _new_cluster(self) -> "Cluster":
         from innkeep.cluster.wiring import Cluster
 
-        return Cluster(self.settings, self.database, self.tasks, self.backend.session_folder)
+        return Cluster(self.settings, self.database, self.tasks, self.backend.session_folder, self._backend_has)
+
+    async def _backend_has(self, version: Version) -> bool:
+        has_program = self._sandboxing.has_program
+        return has_program is not None and await has_program(await asyncio.to_thread(self.launcher.program, version))
 
     async def _reconcile(self) -> None:
         if self._sandboxing.reconcile:

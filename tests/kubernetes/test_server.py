@@ -14,10 +14,17 @@ import pytest
 import yaml
 
 from innkeep.testing.guest import Guest
+from tests.kubernetes import images
 from tests.kubernetes.cluster import ROOT, host_volume
 from tests.postgres import PostgresServer, fresh_database
 from tests.sandbox.harness import AGENT
 from tests.support import SAMPLE_AGENTS, said, until
+
+INVOCATIONS = [{"protocol": "invocations", "version": "2.0.0"}]
+ANSWER = rb"""#!/bin/sh
+while read -r line && [ ${#line} -gt 1 ]; do :; done
+printf 'HTTP/1.0 200 OK\r\nContent-Length: 5\r\n\r\n%s' "$FOUNDRY_AGENT_NAME"
+"""
 
 
 @pytest.fixture(scope="module")
@@ -51,6 +58,19 @@ def test_a_session_from_its_first_turn_to_erasure(sdk_in_the_cache, cluster, sta
     assert cluster.get("pods", name) == cluster.get("pvc", name) == []
 
 
+def test_an_image_version_takes_turns(cluster, start_inn):
+    files = images.busybox(cluster.tools) | {"answer": ANSWER}
+    image = cluster.push("turns:1", files, Cmd=["nc", "-ll", "-p", "8088", "-e", "/answer"])
+    admin = start_inn(*cluster.flags()).admin.http
+    definition = {"kind": "hosted", "protocol_versions": INVOCATIONS, "container_configuration": {"image": image}}
+    admin.post("/agents/boxed/versions", json={"definition": definition}).raise_for_status()
+    _wait_until_active(admin, "boxed")
+    assert admin.post("/agents/boxed/endpoint/protocols/invocations").text == "boxed"
+    assert admin.post("/agents/boxed/versions", json={"definition": definition}).json()["version"] == "1"
+    cluster.push("turns:1", files, Cmd=["true"])
+    assert admin.post("/agents/boxed/versions", json={"definition": definition}).json()["version"] == "2"
+
+
 def test_two_servers_share_a_session_and_one_outlives_the_other(sdk_in_the_cache, cluster, start_inn):
     with PostgresServer() as postgres:
         shared = {"INNKEEP_DATABASE": fresh_database(postgres.url)}
@@ -66,6 +86,7 @@ def test_two_servers_share_a_session_and_one_outlives_the_other(sdk_in_the_cache
 
         os.kill(first.server.pid, signal.SIGKILL)
         assert said(ana.say(agent, "result = (home / 'note').read_text()", session=session))["result"] == "kept"
+        assert not list(second.data.glob("versions/*/program")), "it built what the cluster already had"
         second.stop()
 
 
@@ -92,10 +113,7 @@ def test_the_shipped_deployment_builds_and_runs_an_agent(cluster, tmp_path):
         address = cluster.get("pods", in_its_namespace)[0]["status"]["podIP"]
         admin = Guest(f"https://{address}:8443/api/projects/default", tmp_path / "ca.pem", key, None, cleanup).http
         admin.post("/agents/plain/versions", files=_agent_with_a_dependency()).raise_for_status()
-        version = until(
-            lambda: (now := admin.get("/agents/plain/versions/1").json())["status"] != "creating" and now, 400
-        )
-        assert version["status"] == "active", version
+        _wait_until_active(admin, "plain")
         assert (
             admin.post("/agents/plain/endpoint/protocols/invocations", content="from tiny import result").json() == 42
         )
@@ -107,6 +125,13 @@ def test_the_overlay_for_several_servers_is_accepted(cluster):
     )
     [servers] = (one for one in json.loads(applied)["items"] if one["kind"] == "Deployment")
     assert servers["spec"]["replicas"] == 2
+
+
+def _wait_until_active(admin, agent):
+    version = until(
+        lambda: (now := admin.get(f"/agents/{agent}/versions/1").json())["status"] != "creating" and now, 400
+    )
+    assert version["status"] == "active", version
 
 
 def _write_overlay(folder, image):
@@ -151,7 +176,7 @@ def _agent_with_a_dependency():
     name = "tiny-1-py3-none-any.whl"
     definition = {
         "kind": "hosted",
-        "protocol_versions": [{"protocol": "invocations", "version": "2.0.0"}],
+        "protocol_versions": INVOCATIONS,
         "code_configuration": {
             "runtime": "python_3_{1}".format(*sys.version_info),
             "entry_point": ["python", "main.py"],

@@ -7,6 +7,7 @@ import os
 import shutil
 from collections import deque
 from collections.abc import Awaitable, Callable
+from dataclasses import replace
 from pathlib import Path
 from typing import BinaryIO
 
@@ -104,7 +105,7 @@ class Deployer:
 
     async def _tag_has_moved(self, version: Version) -> bool:
         """An unchanged definition may name a new image. If that cannot be told, a new version's build will say why."""
-        if not (self._images and version.image_digest and (container := version.hosted.container_configuration)):
+        if not (version.image_digest and (container := version.hosted.container_configuration)):
             return False
         try:
             async with asyncio.timeout(TAG_CHECK_SECONDS):
@@ -155,12 +156,11 @@ class Deployer:
                     resolution=code.dependency_resolution,
                     log=log,
                 )
-            elif self._images and (image := version.image):
+            elif image := version.image:
                 digest = await self._images.resolve(image, log)
                 digest = await self._database.write(versions.pin_digest, version.id, digest)
                 await self._images.pull(image, digest, folder, log)
-            else:
-                folder.mkdir()
+                version = replace(version, image_digest=digest)
             return await self._prepare(version, log)
 
 

@@ -6,7 +6,7 @@ import logging
 import math
 import time
 from collections import deque
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import asynccontextmanager, suppress
 from pathlib import Path
 from typing import Any
@@ -38,8 +38,16 @@ ORPHAN_SECONDS = 3600
 
 
 class SharedDeployer(Deployer):
-    def __init__(self, *parts: Any, membership: Membership, leases: Leases, peers: Peers) -> None:
+    def __init__(
+        self,
+        *parts: Any,
+        membership: Membership,
+        leases: Leases,
+        peers: Peers,
+        needs_no_copy: Callable[[Version], Awaitable[bool]],
+    ) -> None:
         super().__init__(*parts)
+        self._needs_no_copy = needs_no_copy
         self._membership, self._leases, self._peers = membership, leases, peers
         self._copies: dict[str, asyncio.Task[None]] = {}
         self._failed_copies: dict[str, str] = {}
@@ -75,7 +83,7 @@ class SharedDeployer(Deployer):
 
     async def provide(self, version: Version) -> None:
         """Return once this server can start the version's sandboxes."""
-        if not _outcome_file(self._artifacts, version.id).exists():
+        if not _outcome_file(self._artifacts, version.id).exists() and not await self._needs_no_copy(version):
             await asyncio.wait([self._start_copy(version)])
             if failure := self._failed_copies.get(version.id):
                 raise SandboxError(f"This server could not build the version: {failure}")
@@ -84,7 +92,8 @@ class SharedDeployer(Deployer):
         """Build what other servers are running, so that taking over their sessions needs no build."""
         for version_id in await self._database.read(_running_versions):
             lacking = version_id not in self._failed_copies and not _outcome_file(self._artifacts, version_id).exists()
-            if lacking and (version := await self._database.read(versions.by_id, version_id)):
+            version = await self._database.read(versions.by_id, version_id) if lacking else None
+            if version and not await self._needs_no_copy(version):
                 self._start_copy(version)
 
     def _add_version(

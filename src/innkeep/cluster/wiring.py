@@ -1,8 +1,10 @@
 """The parts that take the place of a lone server's when the database is PostgreSQL."""
 
+from collections.abc import Awaitable, Callable
 from pathlib import Path
 from typing import Any
 
+from innkeep.agents.versions import Version
 from innkeep.cluster.deployer import SharedDeployer
 from innkeep.cluster.fleet import SharedFleet
 from innkeep.cluster.membership import SILENCE_SECONDS
@@ -16,13 +18,21 @@ from innkeep.tasks import Tasks
 
 
 class Cluster:
-    def __init__(self, settings: Settings, database: Database, tasks: Tasks, session_folder: Path | None) -> None:
+    def __init__(
+        self,
+        settings: Settings,
+        database: Database,
+        tasks: Tasks,
+        session_folder: Path | None,
+        needs_no_copy: Callable[[Version], Awaitable[bool]],
+    ) -> None:
+        self._needs_no_copy = needs_no_copy
         self._settings, self._database, self._tasks = settings, database, tasks
         self.node = node = Node(settings, database, session_folder)
         self._shared: dict[str, Any] = {"membership": node.membership, "leases": node.leases, "peers": node.peers}
 
     def deployer(self, *parts: Any) -> SharedDeployer:
-        self._deployer = SharedDeployer(*parts, **self._shared)
+        self._deployer = SharedDeployer(*parts, needs_no_copy=self._needs_no_copy, **self._shared)
         return self._deployer
 
     def fleet(self, *parts: Any) -> SharedFleet:

@@ -3,21 +3,32 @@
 from collections.abc import Awaitable, Callable
 from dataclasses import dataclass
 from importlib.util import find_spec
+from pathlib import Path
+from typing import Protocol
 
 from innkeep.errors import Invalid
 from innkeep.sandbox.images import Puller
-from innkeep.sandbox.interface import Backend, JobRunner, Unknown
+from innkeep.sandbox.interface import Backend, JobRunner, Log, Program, Unknown
 from innkeep.settings import Settings
+
+
+class Images(Protocol):
+    async def resolve(self, name: str, log: Log) -> str:
+        """The digest that `name` stands for now."""
+
+    async def pull(self, name: str, digest: str, folder: Path, log: Log) -> object:
+        """Make a program's `folder`, with what the back end needs there to run the image."""
 
 
 @dataclass(frozen=True)
 class Sandboxing:
     backend: Backend
     jobs: JobRunner
-    images: Puller | None
-    """None if the back end fetches images itself."""
+    images: Images
     reconcile: Callable[[Unknown], Awaitable[None]] | None = None
     """Removes what crashes have left outside the data folder."""
+    has_program: Callable[[Program], Awaitable[bool]] | None = None
+    """Whether a program can start without its folder, because another server has given it to the back end."""
 
 
 def choose(settings: Settings, installation: str) -> Sandboxing:
@@ -27,10 +38,17 @@ def choose(settings: Settings, installation: str) -> Sandboxing:
             if not find_spec("kubernetes_asyncio"):
                 raise Invalid("--sandbox kubernetes needs its client library: pip install 'innkeep[kubernetes]'.")
             from innkeep.sandbox.kubernetes.backend import KubernetesBackend
+            from innkeep.sandbox.kubernetes.images import NodeImages
             from innkeep.sandbox.kubernetes.jobs import KubernetesJobs
 
             cluster = KubernetesBackend(settings, installation)
-            return Sandboxing(cluster, KubernetesJobs(cluster.pods), images=None, reconcile=cluster.reconcile)
+            return Sandboxing(
+                cluster,
+                KubernetesJobs(cluster.pods),
+                images=NodeImages(settings),
+                reconcile=cluster.reconcile,
+                has_program=cluster.has_program,
+            )
         case "namespaces":
             from innkeep.sandbox.namespaces import NamespaceBackend, NamespaceJobs
 

@@ -64,7 +64,7 @@ class Launcher:
             "FOUNDRY_AGENT_SESSION_GUID": hashlib.sha256(session.key.encode()).hexdigest()[:32],
             "IDENTITY_HEADER": live.credential,
         }
-        program = await asyncio.to_thread(self._program, live.version)
+        program = await asyncio.to_thread(self.program, live.version)
         return Launch(program, session.key, environment, self.platform(live), live.log)
 
     async def prepare(self, version: Version, log: Log) -> StartMode:
@@ -77,7 +77,7 @@ class Launcher:
         finally:
             await self._backend.volume(session.key).destroy()
 
-    def _program(self, version: Version) -> Program:
+    def program(self, version: Version) -> Program:
         definition, settings = version.hosted, self._settings
         code = definition.code_configuration
         egress_hosts = version.listed("egress_hosts")

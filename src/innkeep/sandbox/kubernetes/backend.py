@@ -13,6 +13,7 @@ from innkeep.sandbox.interface import (
     STATE,
     Finding,
     Launch,
+    Program,
     Sandbox,
     SandboxError,
     StartMode,
@@ -85,6 +86,9 @@ class KubernetesBackend:
         sandbox.ended.add_done_callback(lambda _: self._running.discard(sandbox))
         sandbox.ended.add_done_callback(lambda _: proxy.close())
         return sandbox
+
+    async def has_program(self, program: Program) -> bool:
+        return await self._library.has(program)
 
     async def evict(self, volume: str, epoch: int) -> None:
         await self.pods.evict(self.volume(volume).claim, epoch)

@@ -11,7 +11,7 @@ from innkeep.sandbox.images import Image
 from innkeep.sandbox.images.documents import Configuration, Process, parse
 from innkeep.sandbox.images.registries import Reference
 from innkeep.sandbox.images.tools import QUESTION_SECONDS
-from innkeep.sandbox.interface import SandboxError
+from innkeep.sandbox.interface import Log, SandboxError
 from innkeep.settings import Settings
 
 
@@ -23,13 +23,29 @@ class PinnedImage:
     workdir: str
 
 
+class NodeImages:
+    """Nodes pull images, so the server only pins them."""
+
+    def __init__(self, settings: Settings) -> None:
+        self._settings = settings
+
+    async def resolve(self, name: str, log: Log) -> str:
+        return await _digest(Reference.parse(name), self._settings)
+
+    async def pull(self, name: str, digest: str, folder: Path, log: Log) -> None:
+        folder.mkdir()
+
+
 async def look_up(name: str, settings: Settings) -> PinnedImage:
-    if not (reference := Reference.parse(name)).digest:
-        manifest = await _inspect(reference, settings)
-        reference = replace(reference, digest=f"sha256:{hashlib.sha256(manifest).hexdigest()}")
+    reference = Reference.parse(name)
+    reference = replace(reference, digest=await _digest(reference, settings))
     process = parse(Configuration, await _inspect(reference, settings, "--config")).config
     image = Image.of(Path("/"), process or Process())
     return PinnedImage(str(reference), image.command, image.environment, image.workdir)
+
+
+async def _digest(reference: Reference, settings: Settings) -> str:
+    return reference.digest or f"sha256:{hashlib.sha256(await _inspect(reference, settings)).hexdigest()}"
 
 
 async def _inspect(reference: Reference, settings: Settings, *options: str) -> bytes:

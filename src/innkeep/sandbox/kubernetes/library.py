@@ -27,7 +27,7 @@ class Shelved:
 
 
 class Library:
-    """ConfigMaps record what is on the claim, and each image's digest, for all servers."""
+    """ConfigMaps record what is on the claim, and each image's entry point, for all servers."""
 
     def __init__(self, pods: Pods, settings: Settings) -> None:
         self._pods, self._settings, self._runtime_image = pods, settings, settings.kubernetes_image
@@ -35,7 +35,7 @@ class Library:
         self._locks: WeakValueDictionary[str, asyncio.Lock] = WeakValueDictionary()
 
     async def provide(self, program: Program) -> Shelved:
-        """A program has a new edition when a file that it is lent, such as the CA, changes."""
+        """A program has a new edition when the server's image changes, or a file that it is lent, such as the CA."""
         try:
             contents = await asyncio.to_thread(_fingerprint, program)
             async with self._locks.setdefault(program.id, asyncio.Lock()):
@@ -45,6 +45,12 @@ class Library:
                 return editions[contents]
         except OSError as error:
             raise SandboxError(f"The version's files cannot be read ({error}). Deploy it again.") from None
+
+    async def has(self, program: Program) -> bool:
+        contents = await asyncio.to_thread(_fingerprint, program)
+        if contents in self._known.get(program.id, {}):
+            return True
+        return bool(await (await self._pods.api()).get("config_map", _record(await self._edition(program, contents))))
 
     def forget(self, program_id: str) -> None:
         self._known.pop(program_id, None)
@@ -59,16 +65,18 @@ class Library:
                 await pod.ask("unshelve", program=specs.digest(program_of(record)))
                 await (await self._pods.api()).delete("config_map", record)
 
-    async def _shelve(self, program: Program, contents: str) -> Shelved:
+    async def _edition(self, program: Program, contents: str) -> str:
         api = await self._pods.api()
         if not (claim := await api.get(CLAIM, PROGRAMS_CLAIM)):
             raise SandboxError(f"The namespace {api.namespace} has no claim {PROGRAMS_CLAIM}. Apply deploy/base.")
+        return specs.digest(program.id, contents, self._runtime_image, PROTOCOL, claim["metadata"]["uid"])
+
+    async def _shelve(self, program: Program, contents: str) -> Shelved:
+        api, shelf, edition = await self._pods.api(), specs.digest(program.id), await self._edition(program, contents)
         image = await self._pin(program.id, program.image) if program.image else None
-        kit = (self._runtime_image, PROTOCOL) if image else None
-        shelf, edition = specs.digest(program.id), specs.digest(program.id, contents, kit, claim["metadata"]["uid"])
         sources = {} if image else {CODE: program.folder / "app", DEPENDENCIES: program.folder / "venv"}
         sources |= program.mounts
-        if not await api.get("config_map", record := f"program-{edition}"):
+        if not await api.get("config_map", record := _record(edition)):
             await self._copy(program, shelf, edition, {specs.digest(path): source for path, source in sources.items()})
             await api.create("config_map", self._pods.specs.record(record, program.id, {}))
         names = {path: specs.digest(path) for path in sources} | ({KIT: "kit"} if image else {})
@@ -97,6 +105,10 @@ class Library:
 
 def program_of(record: Json) -> str:
     return str(record["metadata"]["annotations"][specs.PROGRAM_ID])
+
+
+def _record(edition: str) -> str:
+    return f"program-{edition}"
 
 
 def _librarian() -> Plan:
