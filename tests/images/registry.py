@@ -68,6 +68,16 @@ def agent_layer(scratch):
     return layer({"opt/bin/agent": File((scratch / "agent").read_bytes(), 0o755)})
 
 
+def endless_layer():
+    """4 GiB of zeros in 4 MiB, already compressed."""
+    (member := tarfile.TarInfo("zeros")).size = 4 << 30
+    return compressed(member.tobuf()) + gzip.compress(bytes(1 << 20), mtime=0) * 4096
+
+
+def compressed(content):
+    return content if content.startswith(b"\x1f\x8b") else gzip.compress(content, 1, mtime=0)
+
+
 def digest_of(content):
     return f"sha256:{hashlib.sha256(content).hexdigest()}"
 
@@ -116,7 +126,7 @@ class Registry:
         configuration = {**platform, "config": {"Entrypoint": ["/opt/bin/agent"], **process}, "rootfs": contents}
         parts = {
             "config": self._push_blob(name, configuration_type, json.dumps(configuration).encode()),
-            "layers": [self._push_blob(name, layer_type, gzip.compress(each, 1, mtime=0)) for each in layers],
+            "layers": [self._push_blob(name, layer_type, compressed(each)) for each in layers],
         }
         return self._push_manifest(name, manifest_type, parts) | {"platform": platform}
 

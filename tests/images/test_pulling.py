@@ -15,7 +15,7 @@ from innkeep.sandbox.images.puller import diagnose
 from innkeep.sandbox.interface import SandboxError
 from innkeep.sandbox.namespaces import NamespaceJobs, enter_namespaces
 from innkeep.settings import MEBIBYTE, Settings
-from tests.images.registry import PASSWORD, File, Folder, Link, layer, login
+from tests.images.registry import PASSWORD, File, Folder, Link, endless_layer, layer, login
 
 enter_namespaces()
 
@@ -25,11 +25,13 @@ NOTE = layer({"note": "hello"})
 class RecordedJobs(NamespaceJobs):
     def __init__(self):
         super().__init__()
-        self.seen = []
+        self.seen, self.finished = [], []
 
     async def run(self, job):
         self.seen.append(job)
-        return await super().run(job)
+        status = await super().run(job)
+        self.finished.append(job)
+        return status
 
 
 @pytest.fixture
@@ -138,12 +140,17 @@ async def test_an_oversized_layer_is_not_downloaded(registry, pull, log):
     assert not any("Downloading" in line for line in log)
 
 
-@pytest.mark.parametrize("kind", ["bytes", "files"])
-async def test_a_layer_that_expands_is_stopped(registry, pull, kind):
-    entries = {"zeros": File(bytes(32 * MEBIBYTE))} if kind == "bytes" else dict.fromkeys(map(str, range(3000)), "")
-    registry.push(f"expanding:{kind}", [layer(entries)])
+async def test_a_layer_that_expands_without_end_is_stopped(registry, pull, jobs):
+    registry.push("endless:1", [endless_layer()])
+    with pytest.raises(SandboxError, match="expand to more than 8 MiB"):
+        await pull("endless:1", image_mb=8)
+    assert [job.command[0] for job in jobs.seen if job not in jobs.finished] == ["/build/bin/umoci"]
+
+
+async def test_empty_files_count_towards_the_limit(registry, pull):
+    registry.push("crowded:1", [layer(dict.fromkeys(map(str, range(1500)), ""))])
     with pytest.raises(SandboxError, match="expand to more than 1 MiB"):
-        await pull(f"expanding:{kind}", image_mb=1)
+        await pull("crowded:1", image_mb=1)
 
 
 async def test_a_layer_that_is_no_archive(registry, pull):

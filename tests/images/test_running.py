@@ -3,18 +3,21 @@
 import http.server
 import json
 import os
+import re
 import shutil
 import subprocess
 import sys
 import threading
 import time
 import uuid
+from pathlib import Path
 
 import pytest
 
 from innkeep.client import Client, ClientError
 from innkeep.db.tables.agents import versions
-from tests.images.registry import PASSWORD, Link, layer, login
+from tests.docs.pages import blocks
+from tests.images.registry import PASSWORD, File, Link, layer, login
 
 PROCESS = {
     "Entrypoint": ["agent", "--first"],
@@ -53,7 +56,8 @@ class Session:
 
 @pytest.fixture(scope="module")
 def inn(new_inn, registry):
-    with new_inn(f"--registry-auth-file={registry.auth_file}", "--egress-private-hosts=127.0.0.1") as inn:
+    flags = f"--registry-auth-file={registry.auth_file}", "--egress-private-hosts=127.0.0.1"
+    with new_inn(*flags, environment={"INNKEEP_DATABASE": ""}) as inn:
         yield inn
 
 
@@ -189,11 +193,36 @@ def test_a_version_keeps_its_bytes_when_the_tag_moves(inn, registry, agent, proj
     assert (old("read /edition"), Session(ana, "moving")("read /edition")) == ("first", "second")
 
 
-def test_an_entry_point_that_is_not_there_fails_the_version(inn, registry, agent, project):
-    registry.push("typo:1", [agent], Entrypoint=["/bin/sh", "-c", "agent"])
-    with pytest.raises(ClientError, match="'/bin/sh', is not an executable file"):
-        inn.deploy(project("typo:1"), "typo")
-    assert version_of(inn, "typo", "1")["error"]["code"] == "ImageError"
+@pytest.mark.parametrize(
+    ("name", "process", "cause"),
+    [
+        ("no-shell", {"Entrypoint": ["/bin/sh", "-c", "agent"]}, "'/bin/sh', is not an executable file"),
+        ("hidden", {"WorkingDir": "/tmp/app"}, "WORKDIR is under /tmp"),
+    ],
+)
+def test_an_image_that_cannot_start_fails_its_version(inn, registry, agent, project, name, process, cause):
+    registry.push(f"{name}:1", [agent], **process)
+    with pytest.raises(ClientError, match=cause):
+        inn.deploy(project(f"{name}:1"), name)
+    assert version_of(inn, name, "1")["error"]["code"] == "ImageError"
+
+
+def test_an_image_may_bring_its_own_shell_and_libraries(inn, registry, agent, project, ana):
+    needed = ["/bin/sh", *re.findall(r"/\S+", subprocess.check_output(["ldd", "/bin/sh"], text=True))]
+    system = layer({path[1:]: File(Path(path).read_bytes(), 0o755) for path in needed})
+    script = layer({"start": File(b'#!/bin/sh\nexec /opt/bin/agent "$PORT"\n', 0o755)})
+    registry.push("scripted:1", [agent, system, script], Entrypoint=None, Cmd=["./start"])
+    assert Session(ana, inn.deploy(project("scripted:1"), "scripted"))("arguments") == "/opt/bin/agent\n8088\n"
+
+
+def test_a_restored_server_runs_it_with_no_registry_login(inn, session, new_inn, tmp_path):
+    session("write /files/diary before")
+    restored = new_inn(environment={"INNKEEP_DATABASE": ""})
+    for command in (["backup", tmp_path / "copy"], ["restore", tmp_path / "copy", "--data", restored.data]):
+        assert (done := innkeep(inn, *command)).returncode == 0, done.stderr
+    with restored:
+        session.user = restored.bearer(session.user.key, session.user.headers["x-ms-user-identity"])
+        assert (session("read note"), session("read /files/diary")) == ("from the image", "before")
 
 
 def test_deleting_the_agent_removes_its_image(inn, helper, project):
@@ -204,8 +233,10 @@ def test_deleting_the_agent_removes_its_image(inn, helper, project):
     assert set((inn.data / "versions").iterdir()) == before
 
 
-def test_the_command_line_deploys_it_and_doctor_reports(inn, registry, helper, project):
-    deployed = innkeep(inn, "deploy", project("helper:1"), "--name", "by-hand", "--json")
+def test_the_manuals_example_deploys_and_doctor_reports(inn, registry, helper, tmp_path):
+    [example] = blocks("images.md", "yaml")
+    (tmp_path / "azure.yaml").write_text(re.sub(r"image: \S+", f"image: {registry.host}/helper:1", example))
+    deployed = innkeep(inn, "deploy", tmp_path, "--name", "by-hand", "--json")
     assert deployed.returncode == 0, deployed.stderr
     [version] = json.loads(deployed.stdout)
     with Client(inn.server.connection) as client:

@@ -52,7 +52,7 @@ class Manifest:
 
     @property
     def bundled(self) -> bool:
-        return bool(self.request["definition"]["code_configuration"]["dependency_resolution"] == "bundled")
+        return bool(self.request["definition"].get("code_configuration", {}).get("dependency_resolution") == "bundled")
 
 
 def read_manifests(

@@ -25,6 +25,8 @@ _BIN, _OUT, _LAYERS, _AUTHORITIES = "/build/bin", "/build/out", "/build/layers",
 _ANSWER = "answer"
 _PROXIES = ("http_proxy", "https_proxy", "no_proxy")
 _MEASURE_SECONDS = 0.1
+# What a pull leaves free for the database and the sessions.
+_SPARE_DISK_MB = 256
 # The credentials go from the job's environment to a file in its own memory, and so touch no disk or command line.
 _WITH_CREDENTIALS = f'printf %s "$AUTHS" > "$REGISTRY_AUTH_FILE" && unset AUTHS && exec "$@" > {_OUT}/{_ANSWER}'
 _REFUSED = re.compile(r"unauthorized|authentication required|denied|invalid username|\b40[13] [A-Z(]", re.IGNORECASE)
@@ -134,6 +136,8 @@ class Tools:
                 with suppress(*(() if ended else (OSError,))):  # The tree changes under the walk.
                     if await asyncio.to_thread(trees.used_bytes, out) > self.settings.image_mb * MEBIBYTE:
                         raise too_large(self.settings, "its layers expand to")
+                if not ended and shutil.disk_usage(out).free < _SPARE_DISK_MB * MEBIBYTE:
+                    raise SandboxError(f"The pull stopped with under {_SPARE_DISK_MB} MiB of disk free. Make room.")
                 pause = max(_MEASURE_SECONDS, time.monotonic() - began)
             return running.result()
         finally:

@@ -10,12 +10,13 @@ from pathlib import Path, PurePosixPath
 
 from innkeep.sandbox import trees
 from innkeep.sandbox.images.documents import Process
-from innkeep.sandbox.interface import SandboxError
+from innkeep.sandbox.interface import FILES, HOME, STATE, SandboxError
 
 ROOT = "rootfs"
 _DESCRIPTION = "image.json"
 _DEFAULT_PATH = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
 _MOST_LINKS = 40
+_COVERED = ("/tmp", HOME, FILES, STATE)
 
 
 @dataclass(frozen=True)
@@ -58,10 +59,13 @@ class Image:
         self.root.with_name(_DESCRIPTION).write_text(json.dumps(description))
 
     def check_command(self, environment: Mapping[str, str]) -> None:
+        """Raise unless a session could start in the working folder and find the entry point."""
+        self._check_visible("WORKDIR", self.locate(self.workdir))
         name, path = self.command[0], {**self.environment, **environment}["PATH"]
         for folder in [""] if "/" in name else path.split(":"):
             found = self.locate(posixpath.join(self.workdir, folder, name))
             if found and found.is_file() and found.stat().st_mode & stat.S_IXUSR:
+                self._check_visible("entry point", found)
                 return
         raise SandboxError(f"The image's entry point, {name!r}, is not an executable file in it. Correct the image.")
 
@@ -93,6 +97,11 @@ class Image:
             if place.is_symlink() or not place.is_file():
                 trees.remove(trees.walk_path(place))
                 place.touch(0o644)
+
+    def _check_visible(self, what: str, place: Path | None) -> None:
+        for folder in _COVERED:
+            if place and self.root / folder[1:] in place.parents:
+                raise SandboxError(f"The image's {what} is under {folder}, which each session's own hides. Move it.")
 
     def _real_folder(self, path: PurePosixPath) -> Path:
         if path == path.parent:
