@@ -75,7 +75,7 @@ def scenario(inn):
 
     until(is_refused)
     fill(filler)
-    processes.kill(processes.of_sessions(inn))
+    processes.kill(processes.descendants(inn))
     assert ended(ana, doomed.id)["status"] == "failed"
     assert stored(ana, acknowledged[0])["status"] == "completed"
     assert download(ana, "main", "kept").content == b"kept" * 2**20
