@@ -69,7 +69,9 @@ class Draft:
             index, arguments = len(self.output), item.get("arguments", "")
             yield self._open({**item, "arguments": ""})
             yield self.event("function_call_arguments.delta", **self._place(index), delta=arguments)
-            yield self.event("function_call_arguments.done", **self._place(index), name=item.get("name"), arguments=arguments)
+            yield self.event(
+                "function_call_arguments.done", **self._place(index), name=item.get("name"), arguments=arguments
+            )
         else:
             index = len(self.output)
             yield self._open(item)

@@ -20,12 +20,18 @@ def settings(definition: PromptDefinition, given: Json) -> Json:
     chosen = definition.model_dump(include=_SETTINGS, exclude_none=True)
     chosen |= {name: given[name] for name in _CLIENT_SETTINGS if given.get(name) is not None}
     # The upstream stores nothing, so reasoning can only be continued from a copy of it.
-    return {**chosen, "model": definition.model} | ({"include": ["reasoning.encrypted_content"]} if chosen.get("reasoning") else {})
+    return {**chosen, "model": definition.model} | (
+        {"include": ["reasoning.encrypted_content"]} if chosen.get("reasoning") else {}
+    )
 
 
 def instructions(definition: PromptDefinition, given: Json) -> str:
     """The definition's, with each declared {{input}} filled in, and then the request's own."""
-    declared, values, extra = definition.structured_inputs or {}, given.get("structured_inputs") or {}, given.get("instructions")
+    declared, values, extra = (
+        definition.structured_inputs or {},
+        given.get("structured_inputs") or {},
+        given.get("instructions"),
+    )
     if not isinstance(values, dict) or not isinstance(extra, str | None):
         raise Invalid("`structured_inputs` is an object, and `instructions` a string.")
     if unknown := values.keys() - declared.keys():
