@@ -7,6 +7,8 @@ import sys
 import uuid
 from pathlib import Path
 
+import pytest
+
 from innkeep.sandbox.namespaces.guest import kernel
 from tests.sandbox.harness import host_processes, until
 
@@ -39,6 +41,7 @@ def descendants(root):
     return set(found[1:])
 
 
+@pytest.mark.local
 async def test_everything_dies_with_a_killed_server(kind, program, tmp_path):
     marker = uuid.uuid4().hex
     with subprocess.Popen([sys.executable, "-c", SERVER], stdin=subprocess.PIPE, cwd=PROJECT) as server:
