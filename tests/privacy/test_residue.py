@@ -1,5 +1,6 @@
 """SQLite alone leaves copies of deleted rows in its file. The server's database must not."""
 
+import asyncio
 import random
 import re
 import sqlite3
@@ -53,3 +54,34 @@ def test_no_copy_of_a_deleted_row_is_left_and_no_living_row_is_harmed(tmp_path, 
         assert database.read_now(lambda db: db.exec_driver_sql("PRAGMA integrity_check").scalar()) == "ok"
         assert database.read_now(lambda db: db.exec_driver_sql("SELECT * FROM notes").all()) == living
     assert users_in(tmp_path / "data") == {user for _, user, _ in living}
+
+
+def test_a_database_that_an_operator_switched_to_auto_vacuum_is_not_harmed(tmp_path):
+    Database(tmp_path).close()
+    with closing(sqlite3.connect(tmp_path / "innkeep.db")) as shell:
+        shell.executescript("PRAGMA auto_vacuum = INCREMENTAL; VACUUM")
+    # Enough pages for several pointer maps, whose entries for free pages start like a tree page.
+    rows = "WITH RECURSIVE n(i) AS (SELECT 1 UNION SELECT i + 1 FROM n LIMIT 3000) SELECT zeroblob(3000) FROM n"
+    with Database(tmp_path) as database:
+        database.write_now(lambda db: db.exec_driver_sql(f"CREATE TABLE notes AS {rows}"))
+        database.write_now(lambda db: db.exec_driver_sql("DROP TABLE notes"))
+    with closing(sqlite3.connect(tmp_path / "innkeep.db")) as shell:
+        assert shell.execute("PRAGMA integrity_check").fetchall() == [("ok",)]
+
+
+async def test_writes_go_on_while_a_scrub_waits_for_a_long_reader(tmp_path):
+    with Database(tmp_path) as database, closing(sqlite3.connect(tmp_path / "innkeep.db")) as backup:
+
+        async def run(statement):
+            await database.write(lambda db: db.exec_driver_sql(statement))
+
+        await run("CREATE TABLE notes AS SELECT '<user 1>' AS body")
+        backup.execute("BEGIN").execute("SELECT * FROM notes").fetchall()
+        await run("DELETE FROM notes")
+        scrub = asyncio.create_task(database.scrub())
+        for _ in range(5):
+            await run("INSERT INTO notes VALUES ('<user 2>')")
+        assert not scrub.done()
+        backup.rollback()
+        await scrub
+        assert users_in(tmp_path) == {2}

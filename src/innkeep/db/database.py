@@ -16,9 +16,10 @@ from innkeep.db.location import open_store
 from innkeep.db.residue import Wiper
 from innkeep.db.sqlite import Sqlite
 from innkeep.db.store import T, Unreachable
-from innkeep.errors import OutOfSpace
+from innkeep.errors import OutOfSpace, Unavailable
 
 P = ParamSpec("P")
+SCRUB_SECONDS = 30
 
 _patience: ContextVar[float] = ContextVar("patience", default=0)
 
@@ -103,12 +104,20 @@ class Database:
         return result
 
     async def scrub(self) -> None:
-        """Take deleted rows out of the files too, where the engine can."""
-        if isinstance(self.store, Sqlite):
-            await run_on(self._writers, self.store.ballast.take_on)  # the sweep comes here regularly
+        """Take deleted rows out of the files too. No client can do that to PostgreSQL's."""
+        if not (isinstance(self.store, Sqlite) and self._wiper):
+            return
+        await run_on(self._writers, self.store.ballast.take_on)  # the sweep comes here regularly
+        deadline = time.monotonic() + SCRUB_SECONDS
+        while not await self._try_to_scrub(self._wiper):
+            if time.monotonic() > deadline:
+                raise Unavailable("A long reader of the database holds deleted rows on disk. Try again shortly.")
+            await asyncio.sleep(1)  # a backup may read for minutes, and turns must go on meanwhile
+
+    async def _try_to_scrub(self, wiper: Wiper) -> bool:
         self._scrubs_under_way += 1
         try:
-            await run_on(self._writers, (self._wiper or self.store).scrub)
+            return await run_on(self._writers, wiper.scrub)
         finally:
             self._scrubs_under_way -= 1
 

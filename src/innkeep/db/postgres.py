@@ -103,9 +103,6 @@ class Postgres:
         """For statements that are each right by themselves, and must never queue behind other writes."""
         return self._transact(work, _UNORDERED, _UNORDERED)
 
-    def scrub(self) -> None:
-        """No client can empty PostgreSQL's log or overwrite its dead rows."""
-
     def _transact(self, work: Callable[[Connection], T], begin: str, begin_at_last: str) -> T:
         reconnected = False
         for attempt in itertools.count(1):

@@ -3,11 +3,13 @@
 When SQLite rebalances a tree, moved rows stay behind in the unused middle of their old page, and `secure_delete` never
 finds them. VACUUM would, at the cost of the whole database. But only a page that was written can gain such a copy, and
 the write-ahead log lists those. So every checkpoint is made here, and zeroes the unused middle of the pages it moved.
+A crash cannot harm the file: SQLite reads nothing from the bytes that change, so a page is valid before and after.
 The layouts are those of https://www.sqlite.org/fileformat2.html.
 """
 
 import os
 import sqlite3
+import time
 from contextlib import closing, suppress
 from pathlib import Path
 
@@ -15,13 +17,14 @@ from sqlalchemy import event
 from sqlalchemy.pool import ConnectionPoolEntry
 
 from innkeep.db.sqlite import Sqlite, refusal_for
-from innkeep.errors import Unavailable
 
 LOG_BYTES = 4 << 20
+_WAIT_SECONDS = 0.5
 _FILE_HEADER, _LOG_HEADER, _FRAME_HEADER = 100, 32, 24
 _TREE_PAGE_HEADERS = {2: 12, 5: 12, 10: 8, 13: 8}
 # Other pages start with a page number, whose first byte is no tree page's type while there are fewer pages than this.
 _MOST_PAGES = 2 << 24
+_RESERVED_BYTES_AT, _LOCK_BYTES_AT = 20, 1 << 30
 
 # Closing any descriptor of a file drops all of the process's locks on it, SQLite's too, so these are never closed.
 _descriptors: dict[tuple[int, int], int] = {}
@@ -36,29 +39,37 @@ class Wiper:
         """If it fails, the log keeps its pages for the next time."""
         with suppress(sqlite3.Error, OSError):
             if self._log.stat().st_size > above:
-                self._checkpoint(wait_seconds=1)
+                self._checkpoint(wait_for_readers=False)
 
-    def scrub(self) -> None:
-        """Leave no deleted row in either file. Nothing in this process may write meanwhile."""
+    def scrub(self) -> bool:
+        """Leave no deleted row in either file. Nothing in this process may write meanwhile.
+
+        False if a reader or another process's write is in the way. Every writer waits with this, so it waits little.
+        """
         try:
-            # Old readers would hold the checkpoint back. FULL waits for them, and leaves the log as it is.
-            with closing(self._connect(30)) as waiter:
-                done = _run_checkpoint(waiter, "FULL") and self._checkpoint(30) and _run_checkpoint(waiter, "TRUNCATE")
+            with closing(self._connect()) as emptier:
+                return self._checkpoint(wait_for_readers=True) and _run_checkpoint(emptier, "TRUNCATE")
         except sqlite3.Error as error:
-            raise refusal_for(error.sqlite_errorcode) or error from None
-        if not done:
-            raise Unavailable("A long reader of the database holds deleted rows on disk. Try again shortly.")
-
-    def _checkpoint(self, wait_seconds: float) -> bool:
-        with closing(self._connect(wait_seconds)) as guard, closing(self._connect(wait_seconds)) as mover:
-            # With the log moved whole and writers locked out, no process can change the file.
-            guard.execute("BEGIN IMMEDIATE")
-            if not _run_checkpoint(mover, "PASSIVE"):
+            if error.sqlite_errorcode & 0xFF == sqlite3.SQLITE_BUSY:
                 return False
-            (size,), (pages,) = (guard.execute(f"PRAGMA {name}").fetchone() for name in ("page_size", "page_count"))
+            raise refusal_for(error.sqlite_errorcode) or error from None
+
+    def _checkpoint(self, *, wait_for_readers: bool) -> bool:
+        with closing(self._connect()) as guard, closing(self._connect()) as mover:
+            # With the log moved whole and writers locked out, no process can change the file, or start the log afresh.
+            guard.execute("BEGIN IMMEDIATE")
+            deadline = time.monotonic() + _WAIT_SECONDS
+            while not _run_checkpoint(mover, "PASSIVE"):
+                if not wait_for_readers or time.monotonic() > deadline:
+                    return False
+                time.sleep(0.005)
+            size, pages, auto_vacuum = (
+                guard.execute(f"PRAGMA {name}").fetchone()[0] for name in ("page_size", "page_count", "auto_vacuum")
+            )
             if pages < _MOST_PAGES:
                 file = _descriptor(self._file)
-                if sum(_wipe(file, number, size) for number in self._logged(size) if 0 < number <= pages):
+                written = self._logged(size) - (_pointer_maps(file, size, pages) if auto_vacuum else set())
+                if sum(_wipe(file, number, size) for number in written if 0 < number <= pages):
                     os.fsync(file)
             return True
 
@@ -67,13 +78,20 @@ class Wiper:
             frames = range(_LOG_HEADER, os.fstat(log.fileno()).st_size, _FRAME_HEADER + page_size)
             return {int.from_bytes(os.pread(log.fileno(), 4, frame)) for frame in frames}
 
-    def _connect(self, wait_seconds: float) -> sqlite3.Connection:
-        return sqlite3.connect(self._file, timeout=wait_seconds, isolation_level=None)
+    def _connect(self) -> sqlite3.Connection:
+        return sqlite3.connect(self._file, timeout=_WAIT_SECONDS, isolation_level=None)
 
 
 def _run_checkpoint(connection: sqlite3.Connection, mode: str) -> bool:
     busy, logged, moved = connection.execute(f"PRAGMA wal_checkpoint({mode})").fetchone()
     return not busy and bool(logged == moved)
+
+
+def _pointer_maps(file: int, size: int, pages: int) -> set[int]:
+    """Pages that exist only if an operator has turned auto_vacuum on. Their first byte can be a tree page's type."""
+    entries = (size - os.pread(file, 1, _RESERVED_BYTES_AT)[0]) // 5
+    lock_page = _LOCK_BYTES_AT // size + 1
+    return {number + (number == lock_page) for number in range(2, pages + 1, entries + 1)}
 
 
 def _wipe(file: int, number: int, size: int) -> bool:
