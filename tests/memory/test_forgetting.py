@@ -92,3 +92,24 @@ def test_an_expired_memory_leaves_results_and_files(inn, ana):
     assert mind.recall("travelling") == mind.recall() == mind.items() == []
     assert status(lambda: mind.api.get_memory(mind.store, item.memory_id)) == 404
     until(lambda: not files_holding(inn, word))
+
+
+def test_no_cached_index_keeps_a_wording_that_forgetting_cut_back(inn, ana, modelled):
+    inn.model.say(
+        proposing(("Has a knee injury", "I have a knee injury")),
+        proposing(("Has a knee injury and loves jazz", "I love jazz", 1)),
+    )
+    modelled.tell("I have a knee injury.", conversation="first").result()
+    modelled.tell("I love jazz.", conversation="second").result()
+    # With a second label, the user's view and an agent's view of the default label are cached apart.
+    modelled.post("/items:import", memories=[{"content": "Keeps bees", "label": "other"}])
+    (user,) = inn.admin.http.get("/users", params={"user": ana.name}).json()["data"]
+
+    def as_an_agent_sees_it():
+        default_label = Mind(inn.admin, modelled.store, user["id"])
+        found = default_label.post(":search_memories", caller="app", user=ana.name, items="music")
+        return [hit["memory_item"]["content"] for hit in found["memories"]]
+
+    assert as_an_agent_sees_it() == ["Has a knee injury and loves jazz"]
+    modelled.post(":forget_conversation", conversation="first")
+    assert as_an_agent_sees_it() == ["I love jazz"]

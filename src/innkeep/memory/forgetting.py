@@ -11,6 +11,7 @@ from innkeep.db import Connection
 from innkeep.db.tables.memory import memories, memory_refusals, memory_scopes, memory_updates, memory_versions
 from innkeep.memory import items, updates
 from innkeep.memory.access import Scope
+from innkeep.memory.consolidation import TICK
 from innkeep.memory.records import Memory, Version
 from innkeep.memory.text import terms
 from innkeep.memory.transcript import Line
@@ -83,7 +84,8 @@ def _without(versions: Sequence[Version], doomed: str) -> list[Version]:
         if version.source == doomed or reworded:
             forgotten |= own
         elif version.evidence and (own & forgotten) - set(terms(version.evidence)):
-            left.append(replace(version, content=version.evidence))
+            # Cached indexes, here and on other servers, know a wording by its version and its time.
+            left.append(replace(version, content=version.evidence, updated_at=version.updated_at + TICK))
         else:
             left.append(version)
     return left
