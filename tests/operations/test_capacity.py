@@ -1,7 +1,14 @@
 """On a server with room for three sandboxes, two for each user."""
 
+import time
+from unittest.mock import Mock
+
 import pytest
 
+from innkeep.errors import Busy
+from innkeep.sessions.capacity import Capacity
+from innkeep.sessions.live import LiveSession
+from innkeep.settings import Settings
 from tests.operations import processes
 from tests.operations.turns import (
     OPENAI,
@@ -132,3 +139,26 @@ def test_an_idle_template_is_released_and_comes_back(inn, ana):
     until(lambda: not processes.descendants(inn))
     assert ana.http.post(f"{OPENAI}/responses", json={"input": "pass"}).status_code == 200
     assert processes.of_templates(inn)
+
+
+async def test_a_sandbox_that_was_spared_for_its_background_work_gives_way_once_that_ends(tmp_path):
+    working = True
+
+    async def has_work(_):
+        return working
+
+    async def make_room(seconds):
+        deadline = time.monotonic() + seconds
+        while not live.stopping.is_set():
+            await capacity.make_room("bo", deadline)
+
+    capacity = Capacity(Settings(data=tmp_path, max_sandboxes=1), has_work)
+    live = LiveSession(Mock(owner_id="ana"), Mock(), None, Mock())
+    live.gone.set()
+    capacity.add(live)
+    capacity.rest(live)
+    with pytest.raises(Busy):
+        await make_room(0)
+    working = False
+    await make_room(30)
+    assert live.stop_was_asked

@@ -23,6 +23,7 @@ DESCRIPTORS_PER_SANDBOX = 24
 LEAST_FREE_MEMORY = 0.05
 MOST_WAITING = 2000
 EVICTION_GRACE_SECONDS = 5
+LOOK_AGAIN_SECONDS = 1
 # After this long a start is probably not using the CPU, and must not keep others from starting.
 START_SLOT_SECONDS = 3
 PODS_STARTING = 64
@@ -52,6 +53,8 @@ class Capacity:
         self._count = self._waiting = 0
         self._idle: dict[LiveSession, None] = {}
         """Least recently used first. One that has become busy again is dropped when it comes up."""
+        self._passed_over: set[LiveSession] = set()
+        """Those that had work in the background when they came up. Nothing tells us when that ends."""
         self._changed = asyncio.Event()
         at_once = PODS_STARTING if settings.sandbox == "kubernetes" else 2 * len(os.sched_getaffinity(0))
         self._start_slots = asyncio.Semaphore(settings.concurrent_starts or at_once)
@@ -70,12 +73,15 @@ class Capacity:
         at_share = self._owned[owner_id] >= self.share
         if victim := self._least_recently_used(owner_id if at_share else None):
             del self._idle[victim]
+            self._passed_over.add(victim)
             if not await self._has_work(victim) and not victim.open_turns and victim not in self._idle:
                 metrics.evictions.inc()
                 victim.log("status", "This idle sandbox is being stopped to make room; its files are kept.")
                 victim.ask_to_stop(EVICTION_GRACE_SECONDS)
                 await victim.gone.wait()
             return
+        if self._passed_over:
+            asyncio.get_running_loop().call_later(LOOK_AGAIN_SECONDS, self._look_again)
         if self._waiting >= MOST_WAITING:
             raise self._refusal(at_share)
         self._waiting += 1
@@ -103,6 +109,7 @@ class Capacity:
         self._count -= 1
         self._owned -= Counter([live.session.owner_id])
         self._idle.pop(live, None)
+        self._passed_over.discard(live)
         self.announce()
 
     def announce(self) -> None:
@@ -116,6 +123,10 @@ class Capacity:
         slot = asyncio.create_task(live.started.wait())
         slot.add_done_callback(lambda _: self._start_slots.release())
         asyncio.get_running_loop().call_later(START_SLOT_SECONDS, slot.cancel)
+
+    def _look_again(self) -> None:
+        while self._passed_over:
+            self.rest(self._passed_over.pop())
 
     def _least_recently_used(self, owner_id: str | None) -> LiveSession | None:
         for live in list(self._idle):
