@@ -58,10 +58,14 @@ def scenario(inn):
         assert upload(ana, session, "kept", b"kept" * 2**20).status_code == 201
     doomed = ana.say("probe", WAIT_FOR_GO, session="doomed", background=True)
     wait_until_begun(ana, "doomed")
+    (bo := inn.user("bo")).http.post(SESSIONS, json={}).raise_for_status()
 
     fill(filler)
     assert upload(ana, "main", "kept", bytes(20 << 20)).status_code == 507
     assert ana.http.delete(f"{SESSIONS}/spare").status_code == 204, "a deletion draws on the space held back for it"
+    fill(filler)
+    bo.http.post("/users:erase")  # its last step, which empties the database's log, may have to wait for room
+    assert inn.admin.http.get("/users", params={"user": bo.name}).json()["data"] == []
 
     def is_refused():
         fill(filler)

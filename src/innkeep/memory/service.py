@@ -83,7 +83,7 @@ class Memories:
         return store
 
     async def delete_store(self, name: str) -> None:
-        await self._database.write(stores.delete, name)
+        await self._database.insist(stores.delete, name)
         await self._database.scrub()
 
     async def search(self, address: Address, about: Items | None = None, limit: int | None = None) -> Found:
@@ -183,12 +183,12 @@ class Memories:
 
     async def forget(self, asker: Asker, store: str, memory_id: str) -> None:
         scope, memory = await self._reach(asker, store, memory_id, Use.CHANGE)
-        await self._database.write(lambda db: forgetting.memory(db, items.get(db, memory.id)))
+        await self._database.insist(lambda db: forgetting.memory(db, items.get(db, memory.id)))
         await self._leave_no_trace(scope)
 
     async def forget_scope(self, address: Address) -> str:
         scope = await self.open(address, Use.CHANGE)
-        await self._database.write(forgetting.scope, scope)
+        await self._database.insist(forgetting.scope, scope)
         await self._leave_no_trace(scope)
         return scope.name
 
@@ -198,7 +198,7 @@ class Memories:
         vectors: dict[str, Vectors] = {}
         while True:
             try:
-                forgotten = await self._database.write(forgetting.source, scope, source, vectors)
+                forgotten = await self._database.insist(forgetting.source, scope, source, vectors)
                 break
             except NeedsVectors as needed:
                 vectors.update(zip(needed.texts, await self.embeddings.of(scope.store, needed.texts), strict=True))

@@ -59,7 +59,7 @@ class Erasures:
 
     async def erase(self, actor: Actor, naming: Naming | None, event: audit.Event) -> Json:
         """The receipt, once everything is gone. `event` says who asks."""
-        erasure_id, awaited = await self._database.write(_begin, actor, naming, event)
+        erasure_id, awaited = await self._database.insist(_begin, actor, naming, event)
         await self._finish_all(awaited)
         return await self._database.read(receipt, erasure_id)
 
@@ -87,7 +87,7 @@ class Erasures:
                 done = await self._clear(begun, work)
                 finished = erasures.update().filter_by(id=erasure_id, finished_at=None)
                 values = {"receipt": done, "work": None, "finished_at": time.time()}
-                await self._database.write(lambda db: db.execute(finished.values(values)).rowcount)
+                await self._database.insist(lambda db: db.execute(finished.values(values)).rowcount)
         finally:
             del self._finishing[erasure_id]
 
