@@ -134,3 +134,14 @@ def test_any_other_embedding_model_is_the_upstreams(inn, ana):
     assert inn.model.requests[2].body == {"model": "vectors", "input": ["my password is [removed]"]}
     assert refusal(lambda: mind.remember("third"))[1]["code"] == "embedding_model_changed"
     assert refusal(lambda: mind.recall("anything"))[1]["code"] == "upstream_error"
+
+
+def test_a_store_that_is_deleted_while_its_first_memory_is_embedded_gives_a_conflict(inn, ana):
+    mind = Mind(ana, new_store(inn, embedding_model="vectors"))
+
+    def delete_then_embed(_):
+        inn.admin.project.beta.memory_stores.delete(mind.store)
+        return embedding([1, 0])
+
+    inn.model.script = delete_then_embed
+    assert status(lambda: mind.remember("Keeps bees")) == 409

@@ -12,6 +12,7 @@ from sqlalchemy import bindparam, cast, select, types
 
 from innkeep.db import Connection
 from innkeep.db.paging import Page, Paging, read_page
+from innkeep.db.store import parent_deleted
 from innkeep.db.tables.memory import memory_stores
 from innkeep.errors import BadGateway, Conflict, NotFound
 from innkeep.ids import new_id
@@ -101,7 +102,9 @@ def missing(name: str) -> NotFound:
 
 
 def by_id(db: Connection, store_id: str) -> Store:
-    return build(db.execute(STORES.where(memory_stores.c.id == store_id)).one())
+    if (row := db.execute(STORES.where(memory_stores.c.id == store_id)).first()) is None:
+        raise parent_deleted()
+    return build(row)
 
 
 def page(db: Connection, paging: Paging) -> Page[Store]:
