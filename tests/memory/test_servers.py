@@ -108,13 +108,10 @@ async def test_the_work_of_a_dead_server_is_taken_over_and_its_late_result_is_dr
 
 
 async def test_deleting_the_subject_takes_everything_and_late_writes_fail(database, server, address):
-    memory, subject = server(), address.asker.subject
+    memory = server()
     await memory.remember(address, "Keeps bees", "user_profile")
     await memory.queue_update(address, "I row.", 300)
-    assert await contents(memory, address) == [
-        item["content"] for item in database.read_now(transfer.everything_of, subject)
-    ]
-    assert database.read_now(transfer.count_of, subject) == {"memories": 1, "memory_updates": 1}
+    assert await contents(memory, address) == ["Keeps bees"] and database.read_now(updates.next_due)
     database.write_now(lambda db: db.execute(subject_rows.delete()))
     assert await contents(memory, address) == [] and database.read_now(updates.next_due) is None
     with pytest.raises(Conflict):

@@ -47,10 +47,6 @@ class Version:
         return PromptDefinition.model_validate(self.definition)
 
     @property
-    def is_hosted(self) -> bool:
-        return bool(self.definition["kind"] == "hosted")
-
-    @property
     def image(self) -> str | None:
         """The image's name, with its digest once that is pinned."""
         if not (container := self.hosted.container_configuration):

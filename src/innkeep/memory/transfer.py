@@ -5,11 +5,10 @@ from collections.abc import Sequence
 from typing import Annotated
 
 from pydantic import BaseModel, Field
-from sqlalchemy import func, select
+from sqlalchemy import select
 
 from innkeep.db import Connection
-from innkeep.db.tables.memory import memories, memory_scopes, memory_stores, memory_updates
-from innkeep.identity import Subject
+from innkeep.db.tables.memory import memories, memory_scopes
 from innkeep.ids import new_id
 from innkeep.memory import admission, items
 from innkeep.memory.access import Scope
@@ -83,25 +82,3 @@ def _version(scope: Scope, writer: str, number: int, given: ImportedVersion, now
     expires_at = min(filter(None, (given.expires_at, scope.store.expiry(now))), default=None)
     updated_at = min(given.updated_at or now, now) + offset
     return Version(number, given.content, given.evidence, source, writer, updated_at, expires_at)
-
-
-def everything_of(db: Connection, subject: Subject) -> list[Json]:
-    """All of one subject's memories, in every store and under every label."""
-    rows = db.execute(
-        select(*items.COLUMNS, memory_stores.c.name, memory_scopes.c.label)
-        .select_from(memories.join(memory_scopes).join(memory_stores))
-        .where(memory_scopes.c.subject_id == subject.id, items.alive())
-        .order_by(memories.c.seq)
-    ).all()
-    default = subject.user or subject.id
-    return [{"store": row.name, **exported(db, items.build(row), row.label or default)} for row in rows]
-
-
-def count_of(db: Connection, subject: Subject) -> dict[str, int]:
-    """What deleting the subject would take with it."""
-    counted = select(func.count()).where(memory_scopes.c.subject_id == subject.id)
-    waiting = counted.select_from(memory_updates.join(memory_scopes)).where(memory_updates.c.due_at.is_not(None))
-    return {
-        "memories": db.scalar(counted.select_from(memories.join(memory_scopes))) or 0,
-        "memory_updates": db.scalar(waiting) or 0,
-    }
