@@ -5,8 +5,9 @@ import pytest
 from azure.ai.projects import models
 
 from innkeep.testing.model import ToolCall
+from tests.between.support import run
 from tests.docs.pages import run_examples
-from tests.support import files_holding, said, status, until
+from tests.support import SAMPLE_AGENTS, files_holding, said, status, until
 
 OWN = "{{$userId}}"
 
@@ -18,6 +19,12 @@ def store(inn):
     inn.admin.project.beta.memory_stores.create(name=name, definition=definition, metadata={"owner": "someone-else"})
     inn.model.script = lambda request: "Fine."
     return name
+
+
+@pytest.fixture(scope="module")
+def front(shared_inn, probe):
+    """An agent that may call the probe, and the prompt agent `adviser`."""
+    return shared_inn.deploy(SAMPLE_AGENTS / "probe", "front", metadata={"calls": f"{probe},adviser"})
 
 
 def memory_tool(store, scope=OWN, delay=0):
@@ -129,6 +136,25 @@ def test_an_inline_memory_tool_follows_the_callers_scope_and_a_sandboxs_grants(i
     inn.admin.project.beta.memory_stores.update(store, metadata={"owner": probe})
     assert said(ana.say(probe, from_sandbox))["result"][0] == 200
     assert "Keeps bees" in inn.model.requests[-1].text
+
+
+def test_a_callees_inline_memory_tool_is_no_way_into_the_users_history(inn, store, front, probe, ana):
+    inn.admin.project.beta.memory_stores.update(store, metadata={"owner": probe})
+    conversation = ana.openai().conversations.create().id
+    earlier = ana.say(probe, "result = 'quince'", conversation=conversation)
+    call = {"model": "small", "input": "Well?", "tools": [memory_tool(store, delay=3600).as_dict()]}
+    links = [
+        {"conversation": conversation},
+        {"previous_response_id": earlier.id},
+        {"input": [{"type": "item_reference", "id": earlier.output[0].id}]},
+    ]
+    code = f"""
+ask = lambda **link: platform("POST", "/openai/v1/responses", {call!r} | link)
+_, own = await ask(store=True)
+result = [(await ask(**link))[0] for link in [dict(previous_response_id=own["id"]), *{links!r}]]
+"""
+    assert run(ana, front, f"result = await call({probe!r}, {code!r})")["result"] == [200, 404, 404, 404]
+    assert not [request for request in inn.model.requests if "quince" in request.text]
 
 
 def test_the_pages_example_runs(inn, tmp_path):

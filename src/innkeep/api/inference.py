@@ -13,10 +13,11 @@ router = Router("Models", "/openai/v1")
 
 
 def infer(call: Call, operation: Operation, request: Json) -> Response:
-    if call.sandbox is None:
+    if (live := call.sandbox) is None:
         call.actor.require_user()
-    if operation == "responses" and agentless.needs_this_server(request, from_sandbox=call.sandbox is not None):
-        return Relayed(agentless.answer(call.database, call.services.prompts, asker_of(call), request))
+    if operation == "responses" and agentless.needs_this_server(request, from_sandbox=live is not None):
+        confined_to = live.session.key if live and live.session.caller_key else None
+        return Relayed(agentless.answer(call.database, call.services.prompts, asker_of(call), request, confined_to))
     return Relayed(call.services.models.infer(operation, request, lambda: call.subject))
 
 

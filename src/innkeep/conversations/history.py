@@ -77,6 +77,16 @@ def retrieve(
     return [found.get(item_id) for item_id in ids]
 
 
+def confine(
+    db: Connection, subject: Subject, session_key: str, response_id: str | None, conversation_id: str | None
+) -> None:
+    """A session that serves calls sees only what it was sent, not the rest of its user's history."""
+    if conversation_id:
+        raise conversations.missing(conversation_id)
+    if response_id and responses.owned(db, subject, response_id).session_key != session_key:
+        raise responses.missing(response_id)
+
+
 def refuse_foreign(db: Connection, subject: Subject, ids: Sequence[str]) -> None:
     """An id that nobody holds passes: its item may have been deleted while the turn ran."""
     held = list(_with_ids(db, _OWNERS, ids))

@@ -176,12 +176,14 @@ async def _stream(first: Json, rest: AsyncIterator[Json], draft: Draft) -> Async
 
 
 def _context(db: Connection, prompt: Prompt) -> tuple[list[Json], list[Json]]:
-    """The history, and this turn's input."""
+    """The history, and this turn's input. Only a callee's model call has a session, and reads no further than it."""
     place, given = prompt.place, prompt.given.get("input") or []
+    if place.session_key:
+        history.confine(db, place.subject, place.session_key, place.previous_id, place.conversation_id)
     said = []
     for item in [{"role": "user", "content": given}] if isinstance(given, str) else given:
         if item.get("type") == "item_reference":
-            [item] = history.retrieve(db, place.subject, place.agent_name, [str(item.get("id"))])
+            [item] = history.retrieve(db, place.subject, place.agent_name, [str(item.get("id"))], place.session_key)
             if item is None:
                 raise NotFound("An item that the input refers to does not exist for this user.", param="input")
         kept_id = {"id": item["id"]} if item.get("encrypted_content") and "id" in item else {}

@@ -30,13 +30,18 @@ def needs_this_server(request: Json, *, from_sandbox: bool) -> bool:
 
 
 @asynccontextmanager
-async def answer(database: Database, runner: PromptRunner, asker: Asker, request: Json) -> AsyncIterator[Reply]:
-    """The request is its own definition. Store grants apply to it, since nobody deployed it."""
+async def answer(
+    database: Database, runner: PromptRunner, asker: Asker, request: Json, confined_to: str | None
+) -> AsyncIterator[Reply]:
+    """The request is its own definition. Store grants apply to it, since nobody deployed it.
+
+    `confined_to` is the key of the asking session, if that serves another agent's calls.
+    """
     links = validated(ResponseRequest, request)
     definition = validated(
         PromptDefinition, {"kind": "prompt", "model": request.get("model"), "tools": request.get("tools")}
     )
-    place = Place(asker.subject, asker.agent or NO_AGENT, None, links.conversation, links.previous_response_id)
+    place = Place(asker.subject, asker.agent or NO_AGENT, confined_to, links.conversation, links.previous_response_id)
     if asker.actor and links.conversation:
         await database.write(_claim, asker.actor, place)
     given = {**request, "store": asker.actor is not None if links.store is None else links.store}

@@ -7,7 +7,7 @@ from pydantic import BaseModel
 
 from innkeep.api.platform.callback import sandbox_of
 from innkeep.api.routing import Call, JsonResponse, PagingQuery, Router
-from innkeep.conversations import conversations, history, responses
+from innkeep.conversations import history, responses
 from innkeep.conversations.responses import Stored
 from innkeep.db import Connection
 from innkeep.turns.storage import NewResponse, Snapshot
@@ -27,13 +27,8 @@ def _own(db: Connection, call: Call, response_id: str) -> Stored:
 
 
 def _confine(db: Connection, call: Call, response_id: str | None, conversation_id: str | None = None) -> None:
-    """A session that serves calls sees only what it was sent, not the rest of its user's history."""
-    if not (session := sandbox_of(call).session).caller_key:
-        return
-    if conversation_id:
-        raise conversations.missing(conversation_id)
-    if response_id and responses.owned(db, call.subject, response_id).session_key != session.key:
-        raise responses.missing(response_id)
+    if (session := sandbox_of(call).session).caller_key:
+        history.confine(db, call.subject, session.key, response_id, conversation_id)
 
 
 @router.post("/responses")
