@@ -157,6 +157,21 @@ result = [(await ask(**link))[0] for link in [dict(previous_response_id=own["id"
     assert not [request for request in inn.model.requests if "quince" in request.text]
 
 
+def test_what_a_callee_learns_is_forgotten_with_the_clients_conversation(inn, store, front, probe, ana):
+    inn.admin.project.beta.memory_stores.update(store, metadata={"owner": probe})
+    definition = models.PromptAgentDefinition(model="small", tools=[memory_tool(store)])
+    inn.admin.project.agents.create_version("adviser", definition=definition)
+    conversation = ana.openai().conversations.create().id
+    memory = {"scope": OWN, "content": "Keeps bees", "kind": "user_profile"}
+    code = f"await platform('POST', '/memory_stores/{store}/items', {memory!r})"
+    calls = f"await call({probe!r}, {code!r}), await raw('adviser', 'I am allergic to peanuts.')"
+    run(ana, front, calls, conversation=conversation)
+    until(lambda: len(kept(ana, store)) == 2)
+
+    ana.http.post(f"/memory_stores/{store}:forget_conversation", json={"scope": OWN, "conversation": conversation})
+    assert kept(ana, store) == []
+
+
 def test_the_pages_example_runs(inn, tmp_path):
     inn.model.say("Noted.")
     run_examples("prompt-agents.md", inn, tmp_path, ADMIN_KEY=inn.admin.key, DELEGATE_KEY=inn.app.key)

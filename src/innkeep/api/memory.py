@@ -87,7 +87,7 @@ def asker_of(call: Call) -> Asker:
     if memory_users:
         raise Forbidden(f"An agent acts for the user of its turn, and cannot name one. Leave out {MEMORY_USER_HEADER}.")
     if turn := call.turn:
-        source = turn.conversation_id or turn.response_id or source
+        source = turn.source or source
     return Asker.for_agent(live.session.agent_name, call.subject, source)
 
 

@@ -36,6 +36,8 @@ class Turn:
     invocation_id: str | None = None
     stored: bool = True
     traceparent: str | None = field(default_factory=tracing.current.get, kw_only=True)
+    origin: str | None = field(default=None, kw_only=True)
+    """For a turn that answers a call: the client's conversation, or else the client's turn, that led to it."""
     completed: bool = field(default=False, init=False)
     """The agent has stored the response as completed, and was believed."""
     flushed: Awaitable[object] | None = field(default=None, init=False)
@@ -45,6 +47,11 @@ class Turn:
     def id(self) -> str:
         """Empty for a request that only asks about an earlier turn."""
         return self.response_id or self.invocation_id or ""
+
+    @property
+    def source(self) -> str | None:
+        """What a memory learned in this turn is forgotten by."""
+        return self.origin or self.conversation_id or self.response_id
 
 
 class LiveSession:

@@ -155,6 +155,7 @@ class AgentCalls:
             expires_at=None if anchored else now + settings.session_retention_days * DAY,
         )
         calls.add(db, record)
+        turn.origin = _agreed(each.source for each in calling.turns)
 
 
 @asynccontextmanager

@@ -173,7 +173,7 @@ def _prompt(version: Version, turn: Turn, request: ResponseRequest) -> Prompt:
     if given.get("tools"):
         raise Invalid("An agent's tools are in its definition. Leave `tools` out of the request.", param="tools")
     place = Place(turn.subject, version.agent_name, None, turn.conversation_id, turn.previous_response_id)
-    asker = Asker.for_agent(version.agent_name, turn.subject, granted=True)
+    asker = Asker.for_agent(version.agent_name, turn.subject, turn.source, granted=True)
     return Prompt(turn.response_id, place, version.prompt, given, asker, {"agent_reference": version.reference})
 
 
