@@ -172,6 +172,24 @@ def test_what_a_callee_learns_is_forgotten_with_the_clients_conversation(inn, st
     assert kept(ana, store) == []
 
 
+def test_a_readers_inline_memory_tool_recalls_and_writes_nothing(inn, store, probe, ana):
+    inn.admin.project.beta.memory_stores.update(store, metadata={"owner": "someone-else", "readers": probe})
+    keep(ana, store, "Keeps bees")
+    call = {"model": "small", "input": "I live in Ghent.", "tools": [memory_tool(store).as_dict()]}
+    inn.model.say("Fine.", ToolCall("memory_remember", {"content": "Lives in Ghent"}))
+    code = f"result = [(await platform('POST', '/openai/v1/responses', {call!r}))[0] for _ in range(2)]"
+    assert said(ana.say(probe, code))["result"] == [200, 200]
+    assert "Keeps bees" in inn.model.requests[0].text and "may not write" in inn.model.requests[-1].text
+    assert kept(ana, store) == ["Keeps bees"]
+
+
+def test_a_memory_command_without_the_tool_is_refused_to_the_model(inn, ana):
+    inn.admin.project.agents.create_version("forgetful", definition=models.PromptAgentDefinition(model="small"))
+    inn.model.say(ToolCall("memory_remember", {"content": "Keeps bees"}), "I cannot.")
+    assert ana.say("forgetful", "I keep bees.").output_text == "I cannot."
+    assert "no memory tool" in inn.model.requests[-1].text
+
+
 def test_the_pages_example_runs(inn, tmp_path):
     inn.model.say("Noted.")
     run_examples("prompt-agents.md", inn, tmp_path, ADMIN_KEY=inn.admin.key, DELEGATE_KEY=inn.app.key)

@@ -10,7 +10,7 @@ from pydantic_core import to_json
 
 from innkeep.agents.prompt_definition import FORGET, REMEMBER, MemoryTool
 from innkeep.db import Database
-from innkeep.errors import Invalid, NotFound
+from innkeep.errors import Forbidden, Invalid, NotFound
 from innkeep.memory import refusals, transcript
 from innkeep.memory.access import Address, Asker, Use
 from innkeep.memory.admission import Refused, Testimony
@@ -102,13 +102,15 @@ class TurnMemory:
         self._commanded = True
         command: Json = {"action": call["name"].removeprefix("memory_")}
         try:
+            if not self._tools:
+                raise Invalid("This agent has no memory tool.")
             arguments = parse_json(call.get("arguments") or "{}", "The arguments")
             if call["name"] == REMEMBER:
                 asked = validated(Remember, arguments)
                 return command | {"content": asked.content}, await self._remember(asked)
             forget = validated(Forget, arguments)
             return command | {"content": forget.content}, await self._forget(forget)
-        except Invalid as refusal:
+        except (Invalid, Forbidden) as refusal:
             return command, {"status": "refused", "reason": refusal.message}
 
     async def learn(self, output: list[Json]) -> None:
@@ -119,9 +121,9 @@ class TurnMemory:
         # What was recalled is left out: a queued copy would outlive the memory's deletion.
         turn = [*rules, *self._said, *(item for item in output if item["type"] == "message")]
         for tool, address in self._tools:
-            await self._memories.queue_update(
-                address, turn, DEFAULT_DELAY if tool.update_delay is None else tool.update_delay
-            )
+            delay = DEFAULT_DELAY if tool.update_delay is None else tool.update_delay
+            with suppress(Forbidden):  # an agent among the store's `readers` only recalls
+                await self._memories.queue_update(address, turn, delay)
 
     async def _remember(self, asked: Remember) -> Json:
         _, address = self._tools[0]
