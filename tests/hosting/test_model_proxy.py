@@ -114,6 +114,7 @@ def test_a_sandbox_reaches_inference_and_nothing_else_of_the_upstream(model, pro
     others = ["files", "vector_stores", "batches", "fine_tuning/jobs", "conversations", "models", "responses"]
     calls = [("GET", f"/openai/v1/{path}") for path in [*others, "chat/completions", "responses/..%2Ffiles"]]
     calls += [("POST", "/openai/v1/files"), ("POST", "/openai/v1/responses", {"model": "m", "background": True})]
+    calls += [("POST", "/openai/v1/responses", {"model": "m", "input": "hi", "agent": {"name": "the-upstreams"}})]
     statuses = said(ana.say(probe, f"result = [(await platform(*call))[0] for call in {calls!r}]"))["result"]
     assert min(statuses) >= 400 and model.requests == []
 

@@ -5,6 +5,7 @@ from fastapi import Response
 from innkeep.api.memory import asker_of
 from innkeep.api.relayed import Relayed
 from innkeep.api.routing import Call, Router
+from innkeep.errors import Invalid
 from innkeep.models.proxy import Operation
 from innkeep.turns import agentless
 from innkeep.wire import Json
@@ -15,6 +16,11 @@ router = Router("Models", "/openai/v1")
 def infer(call: Call, operation: Operation, request: Json) -> Response:
     if (live := call.sandbox) is None:
         call.actor.require_user()
+    # An upstream that is itself a Foundry project would run an agent of its own for these.
+    if any(request.get(name) for name in ("agent", "agent_reference", "agent_session_id")):
+        raise Invalid(
+            'An agent is named on /responses, as `agent_reference: {"type": "agent_reference", "name": ...}`.'
+        )
     if operation == "responses" and agentless.needs_this_server(request, from_sandbox=live is not None):
         confined_to = live.session.key if live and live.session.caller_key else None
         return Relayed(agentless.answer(call.database, call.services.prompts, asker_of(call), request, confined_to))

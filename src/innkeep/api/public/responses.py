@@ -31,8 +31,6 @@ async def create_response(call: Call, request: ResponseRequest) -> Response:
     if agent is None and request.conversation and not (request.model_extra or {}).get("model"):
         agent = await call.database.read(handoff.next_agent, call.actor, request.conversation)
     if agent is None:
-        if request.agent_session_id or "agent" in (request.model_extra or {}):
-            raise Invalid('Name the agent, as `agent_reference: {"type": "agent_reference", "name": ...}`.')
         return infer(call, "responses", await call.json())
     return Relayed(call.services.responses.take(call.actor, agent, request, call.headers, call.asks_for_sharing))
 
