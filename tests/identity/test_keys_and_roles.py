@@ -77,6 +77,11 @@ def test_what_each_role_may_do(inn, roles, as_itself, for_a_user, manages):
     assert http.delete("/agents/absent", headers={USER: "ana"}).status_code == 403
 
 
+def test_the_old_isolation_key_is_refused_rather_than_ignored(inn):
+    answer = inn.caller("old").http.post("/openai/v1/conversations", headers={"x-ms-user-isolation-key": "ana"})
+    assert answer.status_code == 400 and USER in answer.json()["error"]["message"]
+
+
 def test_a_middle_tier_that_forgets_the_user_is_stopped(inn, probe):
     code, error = refusal(lambda: inn.app.say(probe, "pass"))
     assert (code, error["code"]) == (400, "user_identity_required")

@@ -19,6 +19,7 @@ from innkeep.settings import MEBIBYTE
 from innkeep.wire import MAX_BODY_BYTES, parse_json
 
 SHARING_HEADER = "x-innkeep-session-sharing"
+ISOLATION_KEY_HEADER = "x-ms-user-isolation-key"
 OUTAGE_SECONDS = 120
 
 PagingQuery = Annotated[Paging, Query()]
@@ -88,6 +89,11 @@ class Call(Request):
         if live := self.sandbox:
             live.check_credential(token)
         else:
+            if ISOLATION_KEY_HEADER in self.headers:  # ignoring it would pool the users whom it is meant to part
+                raise Invalid(
+                    f"{ISOLATION_KEY_HEADER} belongs to protocol 1.0.0. Name the user with {USER_HEADER} instead.",
+                    param=ISOLATION_KEY_HEADER,
+                )
             # A turn that recalls a user's memories must be that user's, so the memory header names the subject too.
             users = self.headers.getlist(USER_HEADER) or self.headers.getlist(MEMORY_USER_HEADER)
             may_store = records_users and self.method in ("POST", "PUT")
