@@ -50,3 +50,12 @@ def test_history_is_oldest_first_and_a_limit_keeps_the_newest(probe, ana):
     everything, newest, none = (ids for _, ids in ask(ana, probe, *calls, session=session))
     assert everything[1::2] == [first.output[0].id, second.output[0].id]
     assert (newest, none) == (everything[1:], [])
+
+
+def test_a_cancelled_response_stays_cancelled(probe, ana):
+    responses = ana.openai(probe).responses
+    made = responses.create(input="await cancelled.wait()", background=True)
+    assert responses.cancel(made.id).status == "cancelled"
+    late = ("POST", f"/storage/responses/{made.id}", {"id": made.id, "status": "completed"})
+    assert ask(ana, probe, late, session=made.agent_session_id) == [[200, {}]]
+    assert responses.retrieve(made.id).status == "cancelled"

@@ -123,6 +123,8 @@ def update(db: Connection, stored: Stored, response: Json) -> None:
     unfinished = response.get("status") in UNFINISHED
     if unfinished and not stored.unfinished:
         return  # a late snapshot must not reopen a turn that has been settled
+    if stored.body.get("status") == "cancelled" != response.get("status"):
+        return  # nor undo a cancellation that the agent was too busy to hear of
     db.execute(
         _UPDATE, {"this_id": stored.id, "body": _without_output(response), "unfinished": unfinished, "reserved": False}
     )
