@@ -78,7 +78,8 @@ def _respond(
         output.write_json(response)
     else:
         output.write("\n" if stream else turns.output_text(response) + "\n")
-        output.say(f"Session {response.get('agent_session_id')}. Continue with --conversation {conversation}", "dim")
+        place = f"Session {session}. " if (session := response.get("agent_session_id")) else ""
+        output.say(f"{place}Continue with --conversation {conversation}", "dim")
     turns.require_completed(response)
 
 
