@@ -54,7 +54,8 @@ def test_history_is_oldest_first_and_a_limit_keeps_the_newest(probe, ana):
 
 def test_a_cancelled_response_stays_cancelled(probe, ana):
     responses = ana.openai(probe).responses
-    made = responses.create(input="await cancelled.wait()", background=True)
+    code = "async def waiting():\n    yield 'begun'\n    await cancelled.wait()\npieces = waiting()"
+    made = responses.create(input=code, background=True)
     assert responses.cancel(made.id).status == "cancelled"
     late = ("POST", f"/storage/responses/{made.id}", {"id": made.id, "status": "completed"})
     assert ask(ana, probe, late, session=made.agent_session_id) == [[200, {}]]
