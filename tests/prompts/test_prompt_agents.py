@@ -17,7 +17,9 @@ WEATHER = models.FunctionTool(name="weather", parameters={"type": "object", "pro
 def deploy(inn):
     def deploy(name=None, **definition):
         name = name or f"prompt-{uuid.uuid4().hex[:8]}"
-        version = inn.admin.project.agents.create_version(name, definition=models.PromptAgentDefinition(model="small", **definition))
+        version = inn.admin.project.agents.create_version(
+            name, definition=models.PromptAgentDefinition(model="small", **definition)
+        )
         assert version.status == "active"
         return name
 
@@ -55,7 +57,9 @@ def test_a_stream_adds_up_to_the_stored_response(inn, deploy, ana):
     assert "".join(event.delta for event in events if event.type == "response.output_text.delta") == "Looking."
     stored = responses.retrieve(events[-1].response.id)
     assert (stored.output_text, json.loads(stored.output[1].arguments)) == ("Looking.", {"city": "Ghent"})
-    assert [item.id for item in stored.output] == [event.item.id for event in events if event.type.endswith("item.done")]
+    assert [item.id for item in stored.output] == [
+        event.item.id for event in events if event.type.endswith("item.done")
+    ]
 
 
 @pytest.mark.parametrize("stream", [False, True])
@@ -83,7 +87,12 @@ def test_structured_inputs_fill_the_instructions_once(inn, deploy, ana):
 
 @pytest.mark.parametrize(
     ("failure", "expected"),
-    [(RawReply(500, {}), 502), (RawReply(429, {}), 429), (RawReply(200, {"output": [7]}), 502), (RawReply(400, {}), 400)],
+    [
+        (RawReply(500, {}), 502),
+        (RawReply(429, {}), 429),
+        (RawReply(200, {"output": [7]}), 502),
+        (RawReply(400, {}), 400),
+    ],
 )
 def test_a_failed_turn_says_so_and_leaves_the_conversation_as_it_was(inn, deploy, ana, failure, expected):
     agent, conversations = deploy(), ana.openai().conversations

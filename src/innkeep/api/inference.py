@@ -18,9 +18,7 @@ def infer(call: Call, operation: Operation, request: Json) -> Response:
         call.actor.require_user()
     # An upstream that is itself a Foundry project would run an agent of its own for these.
     if any(request.get(name) for name in ("agent", "agent_reference", "agent_session_id")):
-        raise Invalid(
-            'Name an agent on /responses, as `agent_reference: {"type": "agent_reference", "name": ...}`.'
-        )
+        raise Invalid('Name an agent on /responses, as `agent_reference: {"type": "agent_reference", "name": ...}`.')
     if operation == "responses" and agentless.needs_this_server(request, from_sandbox=live is not None):
         confined_to = live.session.key if live and live.session.caller_key else None
         return Relayed(agentless.answer(call.database, call.services.prompts, asker_of(call), request, confined_to))
