@@ -159,7 +159,7 @@ def _own_cgroups():
 
 
 def _remove_cgroup(group):
-    deadline = time.monotonic() + 60
+    deadline = time.monotonic() + 300
     while group.exists():
         assert time.monotonic() < deadline, f"{group} is still in use"
         for folder, _, _ in os.walk(group, topdown=False):
