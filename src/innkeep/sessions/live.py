@@ -5,6 +5,7 @@ import secrets
 import time
 from collections.abc import Awaitable, Callable
 from dataclasses import dataclass, field
+from itertools import chain
 from typing import Any
 
 import aiohttp
@@ -36,6 +37,7 @@ class Turn:
     invocation_id: str | None = None
     stored: bool = True
     traceparent: str | None = field(default_factory=tracing.current.get, kw_only=True)
+    streamed: bool = field(default=False, kw_only=True)
     origin: str | None = field(default=None, kw_only=True)
     """For a turn that answers a call: the client's conversation, or else the client's turn, that led to it."""
     completed: bool = field(default=False, init=False)
@@ -91,7 +93,7 @@ class LiveSession:
     async def vouch(self, turn: Turn) -> None:
         """What must hold before a client is told that its turn is over."""
         if turn.flushed:
-            await turn.flushed
+            await asyncio.shield(turn.flushed)
         if interruption := self.interruption_of(turn):
             raise interruption
 
@@ -132,9 +134,10 @@ class LiveSession:
     def turn_answering(self, response_id: str) -> Turn | None:
         return next((turn for turn in self.open_turns.values() if turn.response_id == response_id), None)
 
-    def knows(self, response_id: str) -> bool:
-        """Whether the response's turn is open, or has only just settled."""
-        return any(turn.response_id == response_id for turn in (*self.open_turns.values(), *self._settled.values()))
+    def recent_turn(self, response_id: str) -> Turn | None:
+        """The response's turn, if that is open or has only just settled."""
+        turns = chain(self.open_turns.values(), reversed(self._settled.values()))
+        return next((turn for turn in turns if turn.response_id == response_id), None)
 
     def subject_for(self, call_id: str | None) -> Subject:
         """Whom a callback acts for. It is never guessed."""

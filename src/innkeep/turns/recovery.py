@@ -74,7 +74,7 @@ class Recovery:
             live = self._fleet.live.get(stored.session_key or "")
             if now - stored.created_at > limit:
                 await self.end(stored, "failed", f"The response was not finished within {limit:g} seconds.")
-            elif live and not live.knows(stored.id) and now - stored.created_at > CALL_ID_GRACE_SECONDS:
+            elif live and not live.recent_turn(stored.id) and now - stored.created_at > CALL_ID_GRACE_SECONDS:
                 await self.end(stored, "failed", "The turn ended, and the agent never finished this response.")
             elif stored.session_key and not live and not self._database.shared:
                 await self._keep_if_resumable(stored, crashed=False)  # a full disk kept `after_exit` from doing it

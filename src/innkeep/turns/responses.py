@@ -59,6 +59,7 @@ class ResponseTurns:
             previous_response_id=request.previous_response_id,
             background=bool(request.background),
             stored=request.store is not False,
+            streamed=bool(request.stream),
         )
         wish = Wish(request.agent_session_id, request.conversation, request.pinned_version, shared, errand)
         admitted = await self._database.jot(_admit, actor, agent_name, turn, wish, self._fleet.quotas, headers)

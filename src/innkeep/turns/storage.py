@@ -1,14 +1,16 @@
 """The agent's side of response storage. Every id that it names is checked against the turn's subject."""
 
+import asyncio
 from collections.abc import Callable
 from typing import Any
+from weakref import WeakKeyDictionary
 
 from pydantic import BaseModel, ConfigDict, field_validator
 
 from innkeep.conversations import conversations, history, responses
 from innkeep.conversations.responses import UNFINISHED, Place
 from innkeep.db import Connection, Database
-from innkeep.errors import Invalid, OutOfSpace
+from innkeep.errors import Conflict, Invalid, OutOfSpace
 from innkeep.identity import Subject
 from innkeep.sessions.live import LiveSession, Turn
 from innkeep.turns.streams import as_error
@@ -47,27 +49,58 @@ class NewResponse(BaseModel):
 
 
 class ResponseStorage:
+    """A client that waits for a whole answer learns its id only with it. So until its end such a response is only a
+    draft in memory, and it is then written once, while the agent is still putting its answer together."""
+
     def __init__(self, database: Database) -> None:
         self._database = database
+        self._drafts: WeakKeyDictionary[Turn, NewResponse] = WeakKeyDictionary()
 
     async def create(self, live: LiveSession, subject: Subject, new: NewResponse) -> None:
         turn = _turn(live, subject, new.response)
         new.response = _unless_cut_short(live, turn or Turn(subject), new.response)
-        await self._store(lambda db: _create(db, live, subject, turn, new), live, turn, new.response)
+        if new.history_item_ids:
+            await self._database.glance(history.refuse_foreign, subject, new.history_item_ids)
+        if turn is None or turn.background or turn.streamed or turn.flushed:
+            await self._store(lambda db: _create(db, live, subject, turn, new), live, turn, new.response)
+        elif turn in self._drafts:
+            raise Conflict(f"The response {new.response.id} already exists.")
+        else:
+            self._draft(live, turn, new)
 
     async def update(self, live: LiveSession, subject: Subject, response_id: str, snapshot: Snapshot) -> None:
         turn = _turn(live, subject, snapshot)
         believed = _unless_cut_short(live, turn or Turn(subject), snapshot)
+        if snapshot.id != response_id:
+            raise Invalid("The response's id differs from the one in the path.", param="id")
+        # A turn that was hung up on is stored after it has settled.
+        if (drafter := turn or live.recent_turn(response_id)) and drafter.subject == subject:
+            if draft := self._drafts.pop(drafter, None):
+                return self._draft(live, drafter, draft.model_copy(update={"response": believed}))
+            if drafter.flushed:
+                await asyncio.shield(drafter.flushed)
 
         def update(db: Connection) -> None:
+            if live.session.caller_key:
+                history.confine(db, subject, live.session.key, response_id, None)
             stored = responses.owned(db, subject, response_id, live.session.agent_name)
-            if snapshot.id != response_id:
-                raise Invalid("The response's id differs from the one in the path.", param="id")
             if snapshot.conversation_id not in (None, stored.conversation_id):
                 conversations.owned(db, subject, snapshot.conversation_id or "")
             responses.update(db, stored, (snapshot if stored.body["status"] == "completed" else believed).to_wire())
 
-        await self._store(update, live, turn, snapshot)
+        return await self._store(update, live, turn, snapshot)
+
+    def _draft(self, live: LiveSession, turn: Turn, new: NewResponse) -> None:
+        async def write() -> None:
+            await self._database.jot(_create, live, turn.subject, turn, new)
+            await self._database.flush()
+
+        if new.response.status in UNFINISHED:
+            self._drafts[turn] = new
+        else:
+            turn.flushed = written = asyncio.create_task(write())
+            # A failure is the client's to hear, if it still waits.
+            written.add_done_callback(lambda _: written.cancelled() or written.exception())
 
     async def _store(
         self, change: Callable[[Connection], None], live: LiveSession, turn: Turn | None, snapshot: Snapshot
@@ -103,7 +136,6 @@ def _create(db: Connection, live: LiveSession, subject: Subject, turn: Turn | No
         conversations.owned(db, subject, conversation_id)
     if turn is None and previous_id:
         responses.owned(db, subject, previous_id)
-    history.refuse_foreign(db, subject, new.history_item_ids)
     place = Place(subject, live.session.agent_name, live.session.key, conversation_id, previous_id)
     responses.create(db, place, new.response.to_wire(), new.input_items)
 

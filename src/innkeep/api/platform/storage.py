@@ -41,8 +41,6 @@ async def create_response(call: Call, new: NewResponse) -> Response:
 
 @router.post("/responses/{response_id}")
 async def update_response(call: Call, response_id: str, snapshot: Snapshot) -> Response:
-    if sandbox_of(call).session.caller_key:
-        await call.database.glance(_confine, call, response_id)
     await call.services.storage.update(sandbox_of(call), call.subject, response_id, snapshot)
     return JsonResponse({})
 
