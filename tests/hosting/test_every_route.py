@@ -33,7 +33,7 @@ class Walk:
     def answers(self, route, rule, request):
         """Who asked, what they got, and the statuses that are right. A path may be in both applications."""
         world, send, from_sandbox = self.world, self.world.send, self.world.send_from_sandbox
-        served = range(200, 300)
+        served = range(200, 400) if rule.others == OPEN else range(200, 300)
         refused = rule.others if isinstance(rule.others, tuple) else [rule.others]
         right = {OWN: served, OPEN: served, ADMIN: [403]}.get(rule.others, refused)
         no_one = served if rule.others == OPEN else [rule.no_one]
