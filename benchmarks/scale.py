@@ -19,7 +19,7 @@ LIVE, STORED, USERS, PAGE = 200, 100_000, 1000, 20
 LISTING = "/agents/echo/endpoint/sessions"
 
 
-def _store(db: Connection, users: int, each: int) -> None:
+def store_idle_sessions(db: Connection, users: int, each: int) -> None:
     """Rows as idle sessions leave them. Running so many through a sandbox would take hours."""
     version, caller_id = versions.get(db, "echo", "1"), callers.ensure_id(db, LOCAL_CALLER)
     owners = [subjects.ensure(db, caller_id, f"user-{number}") for number in range(users)]
@@ -34,7 +34,7 @@ def _fill(server: Server, users: int, each: int, live: int) -> list[str]:
 
     server.deploy(AGENTS / "echo")
     with Database(server.data) as database:
-        database.write_now(_store, users, each)
+        database.write_now(store_idle_sessions, users, each)
     with ThreadPoolExecutor(4) as threads:
         return list(threads.map(start, range(live)))
 

@@ -53,7 +53,10 @@ def files(ana, probe, session):
 
 
 def test_every_base_path_reaches_the_same_responses(ana, probe, session):
-    reference = {"agent_reference": {"type": "agent_reference", "name": probe}, "agent_session_id": session}
+    reference = {
+        "agent_reference": {"type": "agent_reference", "name": probe, "version": "@latest"},
+        "agent_session_id": session,
+    }
     made = ana.openai().responses.create(input="result = 7", extra_body=reference)
     assert (said(made)["result"], made.agent_reference["version"]) == (7, "1")
     assert ana.openai(probe).responses.retrieve(made.id).output == made.output

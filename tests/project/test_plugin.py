@@ -13,13 +13,14 @@ from openai import OpenAI
 import innkeep
 from innkeep.testing.model import ScriptedModel, ToolCall
 
-PAGE = Path(__file__).parents[2] / "docs/testing.md"
+PAGES = [Path(__file__).parents[2] / page for page in ("docs/testing.md", "README.md")]
 
 
 def test_the_examples_pass_in_a_project_of_their_own(tmp_path, innkeep_build_cache):
-    examples = re.findall(r"```python\n(.*?)```", PAGE.read_text(), re.DOTALL)
+    examples = [found for page in PAGES for found in re.findall(r"```python\n(.*?)```", page.read_text(), re.DOTALL)]
     assert len(examples[0].splitlines()) <= 10
-    (tmp_path / "test_agent.py").write_text("\n\n".join(examples))
+    for number, example in enumerate(examples):
+        (tmp_path / f"test_{number}.py").write_text(example)
     (tmp_path / "pytest.ini").write_text(f"[pytest]\ninnkeep_build_cache = {innkeep_build_cache}\n")
     shutil.copytree(Path(innkeep.__file__).parent / "examples/notebook", tmp_path / "notebook")
     astray = {**os.environ, "INNKEEP_MODEL_URL": "not a URL, which a test server must not see"}

@@ -6,6 +6,7 @@ import re
 import sys
 from collections.abc import Callable, Iterable, Mapping
 from datetime import datetime
+from itertools import islice
 from typing import Any
 
 from rich.console import Console
@@ -47,8 +48,13 @@ def write_json(value: object, *, indent: int | None = 2) -> None:
     print(json.dumps(value, indent=indent), flush=True)
 
 
-def write_listing(rows: Iterable[dict[str, Any]], columns: Columns, *, as_json: bool, empty: str) -> None:
-    rows = list(rows)
+def write_listing(
+    rows: Iterable[dict[str, Any]], columns: Columns, *, as_json: bool, empty: str, limit: int | None = None
+) -> None:
+    remaining = iter(rows)
+    rows = list(islice(remaining, limit))
+    if next(remaining, None):
+        warn(f"These are the newest {limit}. A higher --limit shows more.")
     if as_json:
         write_json(rows)
     elif not rows:

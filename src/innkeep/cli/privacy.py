@@ -5,24 +5,22 @@ import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager
 from datetime import datetime
-from itertools import islice
 from pathlib import Path
 from typing import Annotated, Any
 
-from cyclopts import Parameter, validators
+from cyclopts import Parameter
 from rich.prompt import Confirm
 from rich.text import Text
 
 from innkeep.audit import Kind
 from innkeep.cli import output
-from innkeep.cli.options import AsJson
+from innkeep.cli.options import AsJson, Limit
 from innkeep.cli.target import DEFAULT_TARGET, Target
 from innkeep.client import Client, ClientError
 from innkeep.client.api import Json, route
 
 Name = Annotated[str, Parameter(help="The end user's name, as its caller sends it. An admin may give its id instead.")]
 Caller = Annotated[str | None, Parameter(help="Whose user it is, if several callers have a user of that name.")]
-Limit = Annotated[int, Parameter(help="The most to show.", validator=validators.Number(gte=1))]
 
 
 def users(
@@ -39,8 +37,8 @@ def users(
     with target.client() as client:
         if user is None:
             columns = _columns("id", "caller", "user") | {"Since": lambda row: output.local_time(row["created_at"])}
-            found = islice(client.items("/users", search=search, caller=caller), limit)
-            return output.write_listing(found, columns, as_json=as_json, empty="No users.")
+            found = client.items("/users", search=search, caller=caller)
+            return output.write_listing(found, columns, as_json=as_json, empty="No users.", limit=limit)
         inventory = client.call("GET", route("/users/{}", _find(client, user, caller)["id"]))
     if as_json:
         return output.write_json(inventory)
@@ -147,8 +145,8 @@ def audit(
     times = {"since": since and since.timestamp(), "until": until and until.timestamp()}
     with target.client() as client:
         user_id = user if user is None or _is_id(user) else _find(client, user, caller)["id"]
-        found = islice(client.items("/audit", user_id=user_id, caller=caller, **filters, **times), limit)
-        output.write_listing(found, columns, as_json=as_json, empty="No events match.")
+        found = client.items("/audit", user_id=user_id, caller=caller, **filters, **times)
+        output.write_listing(found, columns, as_json=as_json, empty="No events match.", limit=limit)
 
 
 @contextmanager

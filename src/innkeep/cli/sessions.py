@@ -5,7 +5,7 @@ from typing import Annotated
 from cyclopts import App, Parameter
 
 from innkeep.cli import output
-from innkeep.cli.options import AsJson, User
+from innkeep.cli.options import AsJson, Limit, User
 from innkeep.cli.target import DEFAULT_TARGET, Target
 from innkeep.client.api import route, session_route
 
@@ -15,7 +15,7 @@ app = App(name="sessions", help="List, stop and delete an agent's sessions.")
 @app.default
 @app.command(name="list")
 def list_sessions(
-    agent: str, /, *, user: User = None, as_json: AsJson = False, target: Target = DEFAULT_TARGET
+    agent: str, /, *, user: User = None, limit: Limit = 100, as_json: AsJson = False, target: Target = DEFAULT_TARGET
 ) -> None:
     """List an agent's sessions: all of them for an admin, or one user's."""
     columns: output.Columns = {
@@ -27,7 +27,7 @@ def list_sessions(
     }
     with target.client(user) as client:
         sessions = client.items(route("/agents/{}/endpoint/sessions", agent))
-        output.write_listing(sessions, columns, as_json=as_json, empty="No sessions.")
+        output.write_listing(sessions, columns, as_json=as_json, empty="No sessions.", limit=limit)
 
 
 @app.command

@@ -78,7 +78,7 @@ def _headers_from(answer: aiohttp.ClientResponse) -> dict[str, str]:
         if name in _PASSED_OUT or (name.startswith("x-") and not name.startswith(_KEPT_IN))
     }
     # The agent may have acted before it failed, so a client must not repeat the turn by itself.
-    return passed | _INERT | ({} if answer.ok or answer.status == 429 else {"x-should-retry": "false"})
+    return passed | _INERT | ({} if answer.ok else {"x-should-retry": "false"})
 
 
 @asynccontextmanager

@@ -4,6 +4,7 @@ from typing import Any, Self
 
 from pydantic import BaseModel, ConfigDict, StrictBool, field_validator, model_validator
 
+from innkeep.agents.registry import LATEST
 from innkeep.wire import Id, Json, Metadata
 
 
@@ -29,7 +30,8 @@ class ResponseRequest(BaseModel):
 
     @property
     def pinned_version(self) -> str | None:
-        return self.agent_reference.version if self.agent_reference else None
+        version = self.agent_reference.version if self.agent_reference else None
+        return None if version == LATEST else version
 
     def to_wire(self) -> Json:
         return self.model_dump(exclude_unset=True)
