@@ -8,6 +8,7 @@ from innkeep.quiet import QUIET
 from tests.kubernetes.fixtures import cluster, running_cluster  # noqa: F401
 from tests.postgres import database_under_test
 from tests.support import SAMPLE_AGENTS
+from tests.vm.fixtures import vm_data  # noqa: F401
 
 os.environ.update(QUIET)
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)

@@ -67,8 +67,8 @@ class Settings:
 
     build_cache: Path | None = None
     """A folder for downloaded packages, which servers may share. Unset: inside the data folder."""
-    sandbox: Literal["namespaces", "kubernetes"] = "namespaces"
-    """What runs sessions: Linux namespaces on this machine, or pods."""
+    sandbox: Literal["namespaces", "vm", "kubernetes"] = "namespaces"
+    """What runs sessions: Linux namespaces or virtual machines on this machine, or pods."""
     session_start: Literal["fork", "cold"] = "fork"
     """Fork sessions from a template where that is safe, or always start a new process."""
     start_timeout: float = 120

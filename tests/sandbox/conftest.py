@@ -4,6 +4,7 @@ import pytest
 import uvloop
 
 from innkeep.sandbox.namespaces import NamespaceBackend, enter_namespaces
+from innkeep.sandbox.vm.backend import VmBackend
 from tests.kubernetes.fixtures import HAS_CLUSTER
 from tests.sandbox.harness import Session, build, prepare
 
@@ -31,6 +32,10 @@ async def open_backend(tmp_path, request):
     def open_backend(kind="fork", data=None, **options):
         if kind == "kubernetes":
             opened.append(request.getfixturevalue("cluster").backend(**options))
+        elif kind == "vm":
+            opened.append(
+                VmBackend(data or tmp_path / "data", prepared_in=request.getfixturevalue("vm_data"), **options)
+            )
         else:
             opened.append(BACKENDS[kind](data or tmp_path / "data", **options))
         return opened[-1]
@@ -44,7 +49,8 @@ def pytest_generate_tests(metafunc):
     """Pods join under .ci/kubernetes. tests/kubernetes has their counterparts of the tests marked `local`."""
     if "kind" in metafunc.fixturenames:
         in_pods = HAS_CLUSTER and not metafunc.definition.get_closest_marker("local")
-        metafunc.parametrize("kind", [*BACKENDS, *(["kubernetes"] if in_pods else [])])
+        in_vms = metafunc.definition.path.stem in ("test_contract", "test_egress")
+        metafunc.parametrize("kind", [*BACKENDS, *(["kubernetes"] if in_pods else []), *(["vm"] if in_vms else [])])
 
 
 @pytest.fixture
@@ -52,12 +58,11 @@ def backend(open_backend, kind):
     return open_backend(kind)
 
 
-@pytest.fixture(scope="session")
-def program(tmp_path_factory):
+def prepared(tmp_path_factory, new_backend):
     """Built and prepared once, so each test's back end finds it as a restarted server would."""
 
     async def prepare_once():
-        backend = NamespaceBackend(tmp_path_factory.mktemp("data"))
+        backend = new_backend(tmp_path_factory.mktemp("data"))
         try:
             assert (mode := await prepare(backend, built)).kind == "fork", mode.reason
         finally:
@@ -66,6 +71,22 @@ def program(tmp_path_factory):
     built = build(tmp_path_factory.mktemp("program"))
     uvloop.run(prepare_once())
     return built
+
+
+@pytest.fixture(scope="session")
+def namespace_program(tmp_path_factory):
+    return prepared(tmp_path_factory, NamespaceBackend)
+
+
+@pytest.fixture(scope="session")
+def vm_program(tmp_path_factory, vm_data):
+    return prepared(tmp_path_factory, partial(VmBackend, prepared_in=vm_data))
+
+
+@pytest.fixture
+def program(request):
+    in_vm = hasattr(request.node, "callspec") and request.node.callspec.params.get("kind") == "vm"
+    return request.getfixturevalue("vm_program" if in_vm else "namespace_program")
 
 
 @pytest.fixture

@@ -65,10 +65,14 @@ async def read(files, path):
         return b"".join([chunk async for chunk in download.chunks])
 
 
-def host_processes(marker):
-    """The ids of the host's processes that have `marker` on their command line."""
+def holders_of_volume(name):
+    return host_processes(f"/{name}/", "mountinfo")
+
+
+def host_processes(marker, file="cmdline"):
+    """The ids of the host's processes that have `marker` on their command line, or in another of their files."""
     found = []
-    for path in Path("/proc").glob("[0-9]*/cmdline"):
+    for path in Path("/proc").glob(f"[0-9]*/{file}"):
         with suppress(OSError):
             if marker.encode() in path.read_bytes():
                 found.append(int(path.parent.name))

@@ -15,7 +15,7 @@ import pytest
 from innkeep.sandbox import egress
 from innkeep.sandbox.interface import Endpoint, SandboxError
 from innkeep.sandbox.output import MAX_LINE_BYTES
-from tests.sandbox.harness import Session, build, chunks, host_processes, prepare, read, until
+from tests.sandbox.harness import Session, build, chunks, holders_of_volume, host_processes, prepare, read, until
 
 
 class Greeter(asyncio.Protocol):
@@ -69,13 +69,15 @@ async def test_the_agent_may_change_what_was_uploaded(session):
     assert await read(session.volume.home, "a/c/report") == b"final"
 
 
-async def test_neighbours_share_nothing(backend, program, session):
+async def test_neighbours_share_nothing(kind, backend, program, session):
     folders = ("/home/session", "/var/lib/agentserver", "/tmp", "/dev/shm")
     await session.run(f"for d in {folders}: Path(d, 'note').touch()")
     other = await Session.start(backend, program)
     assert await other.value(f"[os.listdir(d) for d in {folders}]") == [[], [], [], []]
     assert await other.value("[n for n in os.listdir('/proc') if n.isdigit() and int(n) != os.getpid()]") == ["1"]
     assert await other.value("os.listdir('/home/session/..')") == ["session"]
+    if kind == "vm":
+        return  # Each kernel numbers its own namespaces.
     namespaces = "{os.readlink(f'/proc/self/ns/{kind}') for kind in ('mnt', 'pid', 'net', 'ipc', 'uts')}"
     assert not set(await session.value(f"list({namespaces})")) & set(await other.value(f"list({namespaces})"))
     user = "[os.readlink('/proc/self/ns/user'), os.getuid()]"
@@ -204,13 +206,17 @@ async def test_a_missing_program_is_a_sandbox_error(backend, program, tmp_path):
         await Session.start(backend, replace(program, id=uuid.uuid4().hex, folder=tmp_path / "gone"))
 
 
-async def test_stopping_kills_what_ignores_sigterm_and_all_it_started(backend, tmp_path):
-    await prepare(backend, program := build(tmp_path / "p", "import signal; signal.signal(15, signal.SIG_IGN)"))
+async def test_stopping_kills_what_ignores_sigterm_and_all_it_started(kind, backend, tmp_path):
+    program = build(tmp_path / "p", "import signal; signal.signal(15, signal.SIG_IGN)")
+    if kind != "vm":
+        await prepare(backend, program)
     session = await Session.start(backend, program)
     await session.run(f"os.system('setsid sh -c \"sleep 600; : {session.name}\" &')")
-    await until(lambda: host_processes(session.name))
+    # The host sees a machine's processes only as the one that has its volume mounted.
+    find = holders_of_volume if kind == "vm" else host_processes
+    await until(lambda: find(session.name))
     await session.sandbox.stop(0.1)
-    assert (await session.sandbox.wait(), host_processes(session.name)) == ("was killed", [])
+    assert (await session.sandbox.wait(), find(session.name)) == ("was killed", [])
     await session.sandbox.stop(0)
 
 
@@ -224,7 +230,7 @@ async def test_a_burst_of_starts_some_cancelled_leaves_nothing_behind(open_backe
     async def burst():
         backend = open_backend(kind)
         await Session.start(backend, program)
-        starts = [asyncio.create_task(Session.start(backend, program)) for _ in range(12)]
+        starts = [asyncio.create_task(Session.start(backend, program)) for _ in range(4 if kind == "vm" else 12)]
         for start in starts[::2]:
             await asyncio.sleep(0.004)
             start.cancel()

@@ -164,7 +164,10 @@ class VersionRequest(BaseModel):
 
     @field_validator("metadata")
     @classmethod
-    def _check_sharing(cls, metadata: dict[str, str] | None) -> dict[str, str] | None:
+    def _check_choices(cls, metadata: dict[str, str] | None) -> dict[str, str] | None:
         if (metadata or {}).get("session_sharing", "private") not in ("private", "shared"):
             raise ValueError('session_sharing is "private" or "shared"')
+        for key, value in (metadata or {}).items():
+            if key.strip().lower() == "isolation" and (key, value) != ("isolation", "vm"):
+                raise ValueError('isolation is "vm", in lower case; leave it out for the server\'s own sandbox')
         return metadata

@@ -61,6 +61,10 @@ class Version:
     def shares_sessions(self) -> bool:
         return self.metadata.get("session_sharing") == "shared"
 
+    @property
+    def needs_vm(self) -> bool:
+        return self.metadata.get("isolation") == "vm"
+
     def listed(self, key: str) -> list[str]:
         """A comma-separated list in the metadata."""
         return [entry.strip() for entry in self.metadata.get(key, "").split(",") if entry.strip()]

@@ -40,6 +40,7 @@ COMMANDS = {
     "audit": ("privacy:audit", "Search the audit trail."),
     "verify": ("verify:verify", "Check that a deployment keeps its users apart."),
     "doctor": ("doctor:doctor", "Say what this host can do, and how each version starts."),
+    "vm": ("vm:app", "Set up virtual machines for sessions."),
     "backup": ("backup:backup", "Copy an installation, even while it serves."),
     "restore": ("backup:restore", "Make a data folder from a backup."),
     "memory": ("memory:app", "See, correct, forget and move long-term memories."),

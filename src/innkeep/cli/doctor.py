@@ -37,16 +37,17 @@ def doctor(*, target: Target = DEFAULT_TARGET, as_json: AsJson = False) -> None:
 
 
 def _examine_here(data: Path) -> list[dict[str, Any]]:
-    from innkeep.sandbox.namespaces import NamespaceBackend, enter_namespaces
+    from innkeep.sandbox.namespaces import enter_namespaces
 
     enter_namespaces()  # before any import that starts a thread
     from innkeep.db import Database
     from innkeep.db.location import LOCATION_FILE
     from innkeep.db.sqlite import DATABASE_FILE
     from innkeep.operations.diagnosis import examine
+    from innkeep.sandbox.vm.backend import VmBackend
 
     async def run(scratch: Path, database: Database | None) -> list[dict[str, Any]]:
-        backend = NamespaceBackend(scratch)
+        backend = VmBackend(scratch, every_session=False, prepared_in=data)
         try:
             return list(map(asdict, await examine(Settings(data=data if database else scratch), backend, database)))
         finally:

@@ -49,11 +49,15 @@ def choose(settings: Settings, installation: str) -> Sandboxing:
                 reconcile=cluster.reconcile,
                 has_program=cluster.has_program,
             )
-        case "namespaces":
-            from innkeep.sandbox.namespaces import NamespaceBackend, NamespaceJobs
+        case "namespaces" | "vm":
+            from innkeep.sandbox.namespaces import NamespaceJobs
+            from innkeep.sandbox.vm.backend import VmBackend
 
-            backend = NamespaceBackend(
-                settings.data, fork=settings.session_start == "fork", egress_private_hosts=settings.egress_private_hosts
+            backend = VmBackend(
+                settings.data,
+                every_session=settings.sandbox == "vm",
+                fork=settings.session_start == "fork",
+                egress_private_hosts=settings.egress_private_hosts,
             )
             jobs = NamespaceJobs(settings.data)
             return Sandboxing(backend, jobs, Puller(jobs, settings))

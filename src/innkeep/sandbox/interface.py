@@ -56,6 +56,8 @@ class Program:
     """A container image that runs in place of code, with its own entry point and working folder, and its variables
     beneath `environment`. Then `command` is empty, `python` is the server's own, and `folder` holds what the back
     end's Puller, if it has one, has unpacked."""
+    needs_vm: bool = False
+    """Each session must have a kernel of its own."""
 
 
 @dataclass(frozen=True)

@@ -13,7 +13,7 @@ from innkeep.agents.versions import Version
 from innkeep.identity import subjects
 from innkeep.quiet import QUIET
 from innkeep.sandbox import interface as inside
-from innkeep.sandbox.interface import Backend, Endpoint, Launch, Limits, Log, Program, StartMode
+from innkeep.sandbox.interface import Backend, Endpoint, Launch, Limits, Log, Program, SandboxError, StartMode
 from innkeep.sessions import kit, records
 from innkeep.sessions.live import LiveSession
 from innkeep.settings import MEBIBYTE, PROJECT_PATH, Settings
@@ -59,6 +59,11 @@ class Launcher:
 
     async def launch(self, live: LiveSession) -> Launch:
         session = live.session
+        if live.version.needs_vm and self._settings.sandbox not in ("namespaces", "vm"):
+            raise SandboxError(
+                f"This version asks for `isolation: vm`, which --sandbox {self._settings.sandbox} cannot give. "
+                "Remove that metadata, or use a server started with --sandbox vm."
+            )
         environment = {
             "FOUNDRY_AGENT_SESSION_ID": session.id,
             "FOUNDRY_AGENT_SESSION_GUID": hashlib.sha256(session.key.encode()).hexdigest()[:32],
@@ -97,6 +102,7 @@ class Launcher:
                 disk_bytes=settings.session_disk_mb * MEBIBYTE,
             ),
             egress_hosts=egress_hosts,
+            needs_vm=version.needs_vm,
             # Each TLS client parses the whole bundle, so the public roots go only where they can be of use.
             mounts={CA_BUNDLE: self._all_cas if egress_hosts else self._own_ca, **(kit.MOUNTS if code else {})},
         )

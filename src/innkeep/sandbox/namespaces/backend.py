@@ -50,20 +50,15 @@ class NamespaceBackend:
         program = trial.program
         await self.release(program.id)
         try:
-            if program.image:
-                await self._hand_over(program)
-                Image.load(program.folder).check_command(program.environment)
-                raise Unforkable("it is a container image")
-            if not self._fork:
-                raise Unforkable(_FORKING_IS_OFF)
             await self._hand_over(program)
+            self._require_forkable(program)
             lesson = await lessons.learn(trial, self._start_cold)
             await asyncio.to_thread(lessons.remember, program, lesson)
             self._templates.give_back(await self._templates.borrow(program))
         except Unforkable as reason:
             return StartMode("cold", str(reason))
         except OSError as error:
-            raise _host_fault(error) from error
+            raise host_fault(error) from error
         return StartMode("fork")
 
     async def start(self, launch: Launch) -> Sandbox:
@@ -77,7 +72,7 @@ class NamespaceBackend:
                     launch.log("status", f"Starting cold, which is slower: {str(reason).rstrip('.')}.")
             return await self._start_cold(launch)
         except OSError as error:
-            raise _host_fault(error) from error
+            raise host_fault(error) from error
 
     async def evict(self, volume: str, epoch: int) -> None:
         await fence.evict(self.volume(volume).folder, epoch)
@@ -96,6 +91,13 @@ class NamespaceBackend:
         await asyncio.gather(*(sandbox.stop(0) for sandbox in self._running))
         await self._templates.close()
         self._cgroups.close()
+
+    def _require_forkable(self, program: Program) -> None:
+        if program.image:
+            Image.load(program.folder).check_command(program.environment)
+            raise Unforkable("it is a container image")
+        if not self._fork:
+            raise Unforkable(_FORKING_IS_OFF)
 
     async def _examine(self) -> Sequence[Finding]:
         try:
@@ -175,5 +177,5 @@ async def _probe(command: Command) -> str | None:
     return str(last_words) if await (await Bubblewrap.start(command, last_words)).wait() else None
 
 
-def _host_fault(error: OSError) -> SandboxError:
+def host_fault(error: OSError) -> SandboxError:
     return SandboxError(f"The host could not make a sandbox ({error!r}). Check its free disk, memory and descriptors.")

@@ -16,7 +16,7 @@ from innkeep.sandbox.interface import Log, LogStream, SandboxError
 from innkeep.sandbox.namespaces import host, seccomp
 from innkeep.sandbox.namespaces.guest import kernel
 from innkeep.sandbox.namespaces.mounts import closed_by, excursion
-from innkeep.sandbox.namespaces.view import HOSTNAME, UID, Bind, Empty, Link, Scratch, Text, View
+from innkeep.sandbox.namespaces.view import HOSTNAME, UID, Bind, Device, Empty, Link, Scratch, Text, View
 from innkeep.sandbox.output import log_pipe, readable
 
 # bubblewrap dies with the *thread* that started it, so one thread that never ends starts them all.
@@ -159,9 +159,14 @@ def _launch(command: Command, stdout: int, stderr: int) -> subprocess.Popen[byte
             start_new_session=True,
             user=owner,
             group=owner,
-            extra_groups=None if owner is None else [],
+            extra_groups=None if owner is None else _device_groups(command.view),
             umask=0o022,
         )
+
+
+def _device_groups(view: View) -> list[int]:
+    """The groups through which the host lends its devices, but never root's."""
+    return list({Path(path).stat().st_gid for path, item in view.items.items() if isinstance(item, Device)} - {0})
 
 
 def _confinement(command: Command) -> list[str]:
@@ -188,6 +193,8 @@ def _stage(view: View, sources: Mapping[str, int]) -> list[str]:
                 options += ["--ro-bind", str(staged), inside]
             case Link(target):
                 options += ["--symlink", target, inside]
+            case Device():
+                options += ["--dev-bind", inside, inside]
             case Empty():
                 options += ["--tmpfs", inside]
                 read_only.append(inside)

@@ -7,15 +7,14 @@ from collections.abc import Awaitable, Callable, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
+from typing import Any, Protocol
 
 import aiohttp
 
-from innkeep.sandbox.interface import Launch, Program
+from innkeep.sandbox.interface import Launch, Program, Sandbox
 from innkeep.sandbox.namespaces.guest import messages
 from innkeep.sandbox.namespaces.guest.entry import Entry
 from innkeep.sandbox.namespaces.guest.init import INHERITED_FD
-from innkeep.sandbox.namespaces.running import RunningSandbox
 from innkeep.sandbox.namespaces.shell import LastWords, channel_pair, guest_command
 from innkeep.sandbox.namespaces.template import Unforkable
 from innkeep.sandbox.output import readable
@@ -24,7 +23,12 @@ COLD_START_VARIABLE = "INNKEEP_COLD_START"
 START_SECONDS = 90
 TURN_SECONDS = 30
 
-StartCold = Callable[[Launch, Sequence[int]], Awaitable[RunningSandbox]]
+
+class Started(Sandbox, Protocol):
+    ended: asyncio.Task[str]
+
+
+StartCold = Callable[[Launch, Sequence[int]], Awaitable[Started]]
 
 
 def entry_of(program: Program) -> Entry:
@@ -54,7 +58,7 @@ def _lesson_file(program: Program) -> Path:
     return program.folder / "lesson.json"
 
 
-async def learn(trial: Launch, start_cold: StartCold) -> Any:
+async def learn(trial: Launch, start_cold: StartCold, *, patience: int = 1) -> Any:
     program, last_words = trial.program, LastWords()
     command = guest_command("trial", INHERITED_FD, entry_of(program).flags)
     ours, theirs = channel_pair()
@@ -65,15 +69,15 @@ async def learn(trial: Launch, start_cold: StartCold) -> Any:
             observed = replace(trial, program=replace(program, command=command, egress_hosts=()), log=last_words)
             sandbox = await start_cold(observed, [theirs.fileno()])
         try:
-            async with asyncio.timeout(START_SECONDS):
+            async with asyncio.timeout(START_SECONDS * patience):
                 await _until_listening(sandbox)
-            await _take_turns(sandbox.http)
-            async with asyncio.timeout(START_SECONDS):
+            await _take_turns(sandbox.http, TURN_SECONDS * patience)
+            async with asyncio.timeout(START_SECONDS * patience):
                 ours.send(b"?")
                 await readable(ours.fileno())
             lesson, _ = messages.receive(ours)
         except TimeoutError:
-            raise Unforkable(f"in a trial run it did not answer within {START_SECONDS} seconds") from None
+            raise Unforkable(f"in a trial run it did not answer within {START_SECONDS * patience} seconds") from None
         except (EOFError, OSError):
             await asyncio.wait([sandbox.ended], timeout=1)
             await sandbox.stop(0)
@@ -85,7 +89,7 @@ async def learn(trial: Launch, start_cold: StartCold) -> Any:
     return lesson | {"session_variables": list(trial.environment)}
 
 
-async def _until_listening(sandbox: RunningSandbox) -> None:
+async def _until_listening(sandbox: Started) -> None:
     while not sandbox.ended.done():
         with suppress(aiohttp.ClientError, RuntimeError):
             async with sandbox.http.get("/readiness", allow_redirects=False):
@@ -94,7 +98,7 @@ async def _until_listening(sandbox: RunningSandbox) -> None:
     raise EOFError
 
 
-async def _take_turns(agent: aiohttp.ClientSession) -> None:
+async def _take_turns(agent: aiohttp.ClientSession, seconds: float) -> None:
     """Much is imported and built only when the first request comes. What the agent answers does not matter."""
     headers = {"x-agent-user-id": "trial", "x-agent-foundry-call-id": secrets.token_hex(16)}
     turns = [
@@ -103,7 +107,7 @@ async def _take_turns(agent: aiohttp.ClientSession) -> None:
         ("/invocations", {}),
     ]
     with suppress(aiohttp.ClientError, TimeoutError, RuntimeError):
-        async with asyncio.timeout(TURN_SECONDS):
+        async with asyncio.timeout(seconds):
             for path, body in turns:
                 async with agent.post(path, json=body, headers=headers, allow_redirects=False) as answer:
                     async for _ in answer.content.iter_any():

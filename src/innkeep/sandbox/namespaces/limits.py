@@ -38,6 +38,14 @@ def rlimits(limits: Limits, cgroup: Cgroup) -> dict[str, int]:
     return values
 
 
+def memory_cure(limits: Limits) -> str:
+    return f"its memory limit of {limits.memory_bytes / _MIB:.0f} MiB. Give the version more memory"
+
+
+def process_cure(limits: Limits) -> str:
+    return f"its limit of {limits.processes} processes and threads. Use fewer"
+
+
 def disk_cure(limits: Limits) -> str:
     return f"its disk limit of {limits.disk_bytes / _MIB:.0f} MiB. Delete some of its files to use it again"
 
@@ -107,14 +115,10 @@ class Meter:
         # The last hold on the sandbox's mounts: the kernel may take a while to free them.
         await asyncio.to_thread(self._processes.close)
 
-    @property
-    def _memory_cure(self) -> str:
-        return f"its memory limit of {self._limits.memory_bytes / _MIB:.0f} MiB. Give the version more memory"
-
     def _read_cgroup(self) -> None:
         if "memory" in self._cgroup.places and (kills := self._cgroup.memory_kills()) > self._memory_kills:
-            self._memory_kills, self._breach, self._breached_at = kills, self._memory_cure, time.monotonic()
-            self._log("status", f"A process was killed: the session reached {self._memory_cure}.")
+            self._memory_kills, self._breach, self._breached_at = kills, memory_cure(self._limits), time.monotonic()
+            self._log("status", f"A process was killed: the session reached {memory_cure(self._limits)}.")
         if "pids" in self._cgroup.places and self._cgroup.refused_forks():
             self._report_processes()
 
@@ -124,7 +128,7 @@ class Meter:
             self._report_processes()
         suspect = "memory" not in held and usage.resident_bytes > limits.memory_bytes
         if suspect and self._processes.memory_bytes() > limits.memory_bytes:
-            self._end(self._memory_cure)
+            self._end(memory_cure(self._limits))
         if "cpu" not in held:
             spent, self._cpu_seconds = max(0, usage.cpu_seconds - self._cpu_seconds), usage.cpu_seconds
             self._cpu_credit = min(self._cpu_credit + elapsed * limits.cpus - spent, _CPU_GRACE_SECONDS)
@@ -149,9 +153,7 @@ class Meter:
         return trees.used_bytes(self._volume) + self._processes.deleted_file_bytes(self._volume.parent.stat().st_dev)
 
     def _report_processes(self) -> None:
-        self._report_once(
-            "processes", f"The session reached its limit of {self._limits.processes} processes and threads. Use fewer."
-        )
+        self._report_once("processes", f"The session reached {process_cure(self._limits)}.")
 
     def _end(self, breach: str) -> None:
         self._breach, self._breached_at = breach, time.monotonic()

@@ -71,12 +71,7 @@ class Template:
         return self._process.alive
 
     def fixed_variable(self, session_environment: Mapping[str, str]) -> str | None:
-        """A variable that the session sets too late, because the template has already read it."""
-        shared = shared_environment(self._program)
-        for name, value in session_environment.items():
-            if value != shared.get(name) and (name in self._reads or _READ_BY_THE_INTERPRETER.fullmatch(name)):
-                return name
-        return None
+        return fixed_variable(self._program, self._reads, session_environment)
 
     async def shell(self) -> Shell:
         """One is kept ready, so that a session need not wait for namespaces and cgroups. None is ever used twice."""
@@ -112,16 +107,8 @@ class Template:
         except (EOFError, OSError):
             await self._process.kill()
             raise SandboxError(f"its template ended or hung while importing ({self._last_words})") from None
-        if report["obstacle"]:
-            raise Unforkable(report["obstacle"])
+        check_report(self._program, lesson, report)
         self._reads = report["reads"]
-        shared = shared_environment(self._program)
-        # What the agent leaves alone may differ from the trial's only because the server's settings have changed.
-        for name in set(lesson["changed"]) | set(lesson["session_variables"]):
-            seen_here = self._reads.get(name, [digest(shared.get(name))])
-            if name in lesson["read_by_native_code"] or not set(lesson["reads"].get(name, [])) <= set(seen_here):
-                cure = "" if name in lesson["session_variables"] else "; set it in the version's environment instead"
-                raise Unforkable(f"a dependency reads {name} on import, and it is set only as a session starts{cure}")
 
     async def _restock(self) -> None:
         await asyncio.sleep(_SPARE_DELAY_SECONDS)
@@ -144,3 +131,27 @@ class Template:
                     raise SandboxError(f"its template could not make a sandbox ({self._last_words})") from None
                 raise
             return shell
+
+
+def fixed_variable(
+    program: Program, reads: Mapping[str, list[str]], session_environment: Mapping[str, str]
+) -> str | None:
+    """A variable that the session sets too late, because the template has already read it."""
+    shared = shared_environment(program)
+    for name, value in session_environment.items():
+        if value != shared.get(name) and (name in reads or _READ_BY_THE_INTERPRETER.fullmatch(name)):
+            return name
+    return None
+
+
+def check_report(program: Program, lesson: Any, report: Any) -> None:
+    """Raise unless the imports went in the template as they would in a session."""
+    if report["obstacle"]:
+        raise Unforkable(report["obstacle"])
+    shared = shared_environment(program)
+    # What the agent leaves alone may differ from the trial's only because the server's settings have changed.
+    for name in set(lesson["changed"]) | set(lesson["session_variables"]):
+        seen_here = report["reads"].get(name, [digest(shared.get(name))])
+        if name in lesson["read_by_native_code"] or not set(lesson["reads"].get(name, [])) <= set(seen_here):
+            cure = "" if name in lesson["session_variables"] else "; set it in the version's environment instead"
+            raise Unforkable(f"a dependency reads {name} on import, and it is set only as a session starts{cure}")

@@ -5,6 +5,7 @@ import sys
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path, PurePosixPath
+from types import ModuleType
 
 from innkeep.sandbox.images import Image
 from innkeep.sandbox.interface import CODE, DEPENDENCIES, FILES, HOME, STATE, Job, Program
@@ -61,7 +62,12 @@ class Scratch:
     size_bytes: int | None = None
 
 
-Item = Bind | Link | Text | Empty | Scratch
+@dataclass(frozen=True)
+class Device:
+    """The host's device of the same name."""
+
+
+Item = Bind | Link | Text | Empty | Scratch | Device
 
 
 @dataclass
@@ -111,10 +117,14 @@ def program_view(program: Program, data: Path) -> View:
     view.bind({root + path: source for path, source in program.mounts.items()})
     view.items |= {root + path: Empty() for path in (HOME, FILES, STATE)}
     view.items |= {root + path: Scratch(program.limits.memory_bytes) for path in SCRATCH}
-    for module in Path(guest.__file__).parent.glob("*.py"):
-        view.items[f"{GUEST_PATH}/{GUEST_PACKAGE}/{module.name}"] = Text(module.read_text())
+    view.items |= modules_of(guest, f"{GUEST_PATH}/{GUEST_PACKAGE}")
     view.hide(data)
     return view
+
+
+def modules_of(package: ModuleType, inside: str) -> dict[str, Item]:
+    modules = sorted(Path(package.__path__[0]).glob("*.py"))
+    return {f"{inside}/{module.name}": Text(module.read_text()) for module in modules}
 
 
 def make_mount_points(image: Image, program: Program) -> None:

@@ -1,13 +1,12 @@
 """Imports an agent's dependencies once, then forks a sandbox for each session. It never sees a session's data."""
 
-import fcntl
 import gc
 import importlib
 import os
 import signal
 import socket
-import struct
 import sys
+from collections.abc import Callable
 from contextlib import suppress
 from typing import Any
 
@@ -22,7 +21,14 @@ _NAMESPACES = kernel.NEW_MOUNTS | kernel.NEW_PID | kernel.NEW_NETWORK | kernel.N
 _PATCHERS = ("gevent.monkey", "eventlet")
 
 
-def main(control: socket.socket) -> None:
+def _fork_and_confine(control: socket.socket, plan: Any) -> socket.socket:
+    channel = _fork_on_request(control)
+    _confine(plan)
+    return channel
+
+
+def main(control: socket.socket, multiply: Callable[[socket.socket, Any], socket.socket] = _fork_and_confine) -> None:
+    """`multiply` returns once for each session, as its first process, with its channel."""
     plan, _ = init.await_order(control)
     lesson, entry, generators = plan["lesson"], Entry(plan["command"]), Generators()
     warming = Warming()
@@ -46,8 +52,7 @@ def main(control: socket.socket) -> None:
     gc.freeze()
     gc.enable()
 
-    channel = _fork_on_request(control)
-    _confine(plan)
+    channel = multiply(control, plan)
     order, (stdout, stderr) = init.await_order(channel)
     init.fork_agent(channel, order, stdout, stderr)
 
@@ -120,9 +125,7 @@ def _confine(plan: Any) -> None:
     kernel.mount("devpts", "/dev/pts", kernel.NO_SUID | kernel.NO_EXEC, "newinstance,ptmxmode=0666")
     for folder, size in plan["scratch"].items():
         _fresh_scratch(folder, size)
-    with socket.socket() as any_socket:
-        set_flags, up_and_running = 0x8914, 0x41
-        fcntl.ioctl(any_socket, set_flags, struct.pack("16sH22x", b"lo", up_and_running))
+    kernel.raise_loopback()
     kernel.drop_capabilities()
     kernel.add_seccomp_filter(bytes.fromhex(plan["seccomp"]))
 
