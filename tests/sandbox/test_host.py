@@ -74,6 +74,7 @@ def become_an_ordinary_user():
 
 def test_the_suite_passes_as_an_ordinary_user():
     chosen = "test_contract or test_jobs or locked or (test_limits and usable and fork and not cpu) or killed_server"
+    chosen = f"({chosen}) and not vm"  # Their kernel is cached where this user cannot read.
     command = [sys.executable, "-m", "pytest", "tests/sandbox", "-q", "-p", "no:cacheprovider", "-k", chosen]
     run = subprocess.run(
         command,
