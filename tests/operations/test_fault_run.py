@@ -38,7 +38,6 @@ class Worker:
 
     def __init__(self, inn, name):
         self.http, self.name, self.random = inn.user(name).http, name, random.Random(f"{SEED} {name}")
-        self.conversation = self.call("POST", f"{OPENAI}/conversations", json={}).json()["id"]
         self.call("POST", SESSIONS, json={"agent_session_id": name})
         self.answers, self.accepted, self.files, self.deleted, self.in_conversation = {}, [], {}, [], []
         self.done = Counter()
@@ -72,7 +71,11 @@ class Worker:
         return self.note(self.call("POST", f"{OPENAI}/responses", json=self.body(mark, **options)).json(), mark)
 
     def converse(self, mark):
-        self.in_conversation.append(self.turn(mark, conversation=self.conversation)["output"][0]["id"])
+        """The probe repeats its whole history, which doubles it, so a conversation gets only two turns."""
+        conversation = self.call("POST", f"{OPENAI}/conversations", json={}).json()["id"]
+        for _ in range(2):
+            item = self.turn(mark, conversation=conversation)["output"][0]["id"]
+            self.in_conversation.append((conversation, item))
 
     def stream(self, mark):
         text = self.call("POST", f"{OPENAI}/responses", json=self.body(mark, stream=True)).text
@@ -106,8 +109,8 @@ class Worker:
             assert json.loads(stored["output"][0]["content"][0]["text"])["result"] == mark
         for response_id in self.accepted:
             assert self.call("GET", f"{OPENAI}/responses/{response_id}").json()["status"] in ("completed", "failed")
-        for item_id in self.in_conversation:
-            self.call("GET", f"{OPENAI}/conversations/{self.conversation}/items/{item_id}")
+        for conversation, item_id in self.in_conversation:
+            self.call("GET", f"{OPENAI}/conversations/{conversation}/items/{item_id}")
         for path, content in self.files.items():
             assert self.call("GET", f"{SESSIONS}/{self.name}/files/content", params={"path": path}).content == content
         for session in self.deleted:
