@@ -16,7 +16,7 @@ ROUNDS = 5
 def measure() -> Iterator[Row]:
     with serving("--sandbox=vm") as server:
         prepare = [Path(sys.executable).with_name("innkeep"), "vm", "prepare", "--data", server.data]
-        how = "emulated" if b"emulation" in subprocess.run(prepare, check=True, capture_output=True).stdout else "KVM"
+        how = "emulated" if b"emulation" in subprocess.check_output(prepare, stderr=subprocess.STDOUT) else "KVM"
         agent = server.deploy(AGENT)
 
         def plain() -> float:
