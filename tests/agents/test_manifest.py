@@ -236,3 +236,20 @@ def test_the_example_in_the_docs(tmp_path):
     [manifest] = read_manifests(tmp_path, {})
     assert manifest.request["definition"]["environment_variables"] == {"MODEL": "small"}
     assert manifest.request["metadata"] == {"egress_hosts": "api.example.com"}
+
+
+@pytest.mark.parametrize(
+    "files",
+    [
+        {
+            "agent.yaml": "metadata: {isolation: vm}",
+            "azure.yaml": "services: {a: {host: azure.ai.agent, project: ., metadata: {calls: b}}}",
+        },
+        {"agent.yaml": "{name: a, metadata: {isolation: vm}, template: {kind: hosted, metadata: {calls: b}}}"},
+    ],
+)
+def test_metadata_in_a_second_place_does_not_drop_the_firsts(tmp_path, files):
+    for name, content in {"main.py": "", **files}.items():
+        (tmp_path / name).write_text(content)
+    [manifest] = read_manifests(tmp_path, {})
+    assert manifest.request["metadata"] == {"isolation": "vm", "calls": "b"}

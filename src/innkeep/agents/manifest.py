@@ -207,14 +207,16 @@ def _agent_yaml(folder: Path) -> list[AgentEntry]:
         return []
     content = load(path)
     if isinstance(template := content.get("template"), dict):  # the manifest form, which samples publish
-        content = {key: content.get(key) for key in ("name", "description", "metadata")} | template
+        outer = {key: content.get(key) for key in ("name", "description", "metadata")}
+        return [parse(AgentEntry, outer, path), parse(AgentEntry, template, path)]
     return [parse(AgentEntry, content, path)]
 
 
 def _merged(layers: Sequence[AgentEntry]) -> AgentEntry:
-    """A later layer's setting replaces an earlier one's."""
+    """A later layer's setting replaces an earlier one's. Metadata adds up, so that none of it is dropped unseen."""
     settings = {key: value for layer in layers for key, value in layer if key in layer.model_fields_set}
-    return AgentEntry.model_validate(settings)
+    metadata = {key: value for layer in layers for key, value in layer.metadata.items()}
+    return AgentEntry.model_validate(settings | {"metadata": metadata})
 
 
 def _as_text(key: str, value: Any) -> str:
