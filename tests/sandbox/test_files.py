@@ -175,3 +175,9 @@ def test_any_path_round_trips_or_is_refused(home, outside, steps):
         (home.root / "link").symlink_to(outside)
     asyncio.run(attempt("/".join(steps)))
     assert {path.name for path in home.root.parent.iterdir()} == {"home", "state"}
+
+
+def test_an_agent_cannot_lock_its_next_sandbox_out_of_its_home(volume, home):
+    home.root.chmod(0)
+    volume.create()
+    assert home.root.stat().st_mode & 0o700 == 0o700

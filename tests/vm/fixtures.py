@@ -1,5 +1,6 @@
 import fcntl
 import hashlib
+import os
 import subprocess
 import sys
 from pathlib import Path
@@ -19,6 +20,6 @@ def vm_data(innkeep_build_cache):
         fcntl.flock(lock, fcntl.LOCK_EX)
         if not (data / "vm/current").exists():
             if not any(Path("/var/lib/apt/lists").glob("*Packages*")):
-                subprocess.run(["apt-get", "update"], check=True)
+                subprocess.run([*(["sudo"] if os.geteuid() else []), "apt-get", "update"], check=True)
             subprocess.run([Path(sys.executable).with_name("innkeep"), "vm", "prepare", "--data", data], check=True)
     return data

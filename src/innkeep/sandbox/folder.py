@@ -34,6 +34,9 @@ class LocalFiles:
     def create(self) -> None:
         self.root.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
         self.root.mkdir(mode=0o700, exist_ok=True)
+        # An agent may take away its own rights here, and a virtual machine could then never open the folder again.
+        if (mode := self.root.stat().st_mode) & 0o700 != 0o700:
+            self.root.chmod(mode | 0o700)
         self._give_to_agent(self.root)
 
     async def list(self, path: str) -> Sequence[Entry]:
