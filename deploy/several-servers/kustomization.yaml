@@ -7,7 +7,6 @@ patches:
   - target: { kind: Deployment, name: innkeep }
     patch: |
       - { op: replace, path: /spec/replicas, value: 2 }
-      - { op: replace, path: /spec/strategy, value: { type: RollingUpdate } }
       - { op: replace, path: /spec/template/spec/volumes/0, value: { name: data, emptyDir: {} } }
       # Without the database, each server would quietly start an installation of its own.
       - op: add
