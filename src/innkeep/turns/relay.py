@@ -50,9 +50,13 @@ async def exchange(
     limit = aiohttp.ClientTimeout(total=timeout)
 
     async def chunks(answer: aiohttp.ClientResponse) -> AsyncIterator[bytes]:
-        async with _failures_named(live, timeout):
-            async for chunk in answer.content.iter_any():
-                yield chunk
+        # A reader may leave at any chunk, so no context is open across the yield.
+        while True:
+            async with _failures_named(live, timeout):
+                chunk = await answer.content.readany()
+            if not chunk:
+                return
+            yield chunk
 
     try:
         async with _failures_named(live, timeout):
