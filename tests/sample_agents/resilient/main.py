@@ -19,6 +19,7 @@ async def respond(request, context, cancelled):
                 (home / "crash").unlink()
                 os._exit(9)
             if context.shutdown.is_set():
+                await asyncio.sleep(2)  # the SDK tells its handlers before its tasks, and fails one that exits between
                 await context.exit_for_recovery()
             await asyncio.sleep(0.05)
         yield f"done, recovered: {context.is_recovery}"
