@@ -13,7 +13,7 @@ from innkeep.db import Connection
 from innkeep.db.rows import Row, as_record
 from innkeep.db.tables.between import calls as call_rows
 from innkeep.db.tables.conversations import items, responses
-from innkeep.errors import Conflict, Invalid, NotFound
+from innkeep.errors import Conflict, Invalid, NotFound, Refusal
 from innkeep.grounds import Grounds
 from innkeep.identity import Actor, Subject
 from innkeep.ids import new_wire_id
@@ -140,6 +140,11 @@ def update(db: Connection, stored: Stored, response: Json) -> None:
     if dropped := [row.seq for row in before[kept:]]:
         db.execute(items.delete().where(items.c.seq.in_(dropped)))
     _add_items(db, stored, output[kept:], is_output=True)
+
+
+def as_error(failure: Refusal) -> Json:
+    """The `error` of a failed response. Its code comes from a closed list in the clients' types."""
+    return {"code": "server_error", "message": failure.message}
 
 
 def settle(db: Connection, response_id: str, status: str, error: Json | None = None) -> Json | None:

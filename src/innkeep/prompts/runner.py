@@ -10,7 +10,7 @@ from pydantic_core import to_json
 
 from innkeep.agents.prompt_definition import FORGET, REMEMBER, PromptDefinition
 from innkeep.conversations import history, items, responses
-from innkeep.conversations.responses import Place
+from innkeep.conversations.responses import Place, as_error
 from innkeep.db import Connection, Database
 from innkeep.errors import BadGateway, Busy, Invalid, NotFound, Refusal
 from innkeep.identity import Subject
@@ -171,7 +171,7 @@ async def _stream(first: Json, rest: AsyncIterator[Json], draft: Draft) -> Async
         async for event in rest:
             yield event_frame(event["type"], event)
     except Refusal as failure:
-        failed = draft.response("failed", error={"code": "server_error", "message": failure.message})
+        failed = draft.response("failed", error=as_error(failure))
         yield event_frame("response.failed", draft.event("failed", response=failed))
 
 

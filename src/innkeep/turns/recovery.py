@@ -6,10 +6,10 @@ from contextlib import suppress
 from innkeep.agents import versions
 from innkeep.agents.versions import Version
 from innkeep.conversations import responses
-from innkeep.conversations.responses import Stored
+from innkeep.conversations.responses import Stored, as_error
 from innkeep.db import Connection, Database
 from innkeep.db.tables.conversations import responses as response_rows
-from innkeep.errors import Refusal
+from innkeep.errors import BadGateway, Refusal
 from innkeep.identity import Subject, subjects
 from innkeep.sandbox.interface import Backend
 from innkeep.sessions import records
@@ -60,7 +60,7 @@ class Recovery:
             self._tasks.spawn(self._wake(stored))
 
     async def end(self, stored: Stored, status: str, message: str | None = None) -> Json | None:
-        error = {"code": "server_error", "message": message} if message else None
+        error = as_error(BadGateway(message)) if message else None
         response = await self._database.insist(responses.settle, stored.id, status, error)
         live = self._fleet.live.get(stored.session_key or "")
         if live and (turn := live.turn_answering(stored.id)):

@@ -11,7 +11,7 @@ from pydantic_core import to_json
 from innkeep.agents import registry
 from innkeep.agents.versions import Version
 from innkeep.conversations import conversations, items, responses
-from innkeep.conversations.responses import UNFINISHED, Place
+from innkeep.conversations.responses import UNFINISHED, Place, as_error
 from innkeep.db import Connection, Database
 from innkeep.errors import BadGateway, Invalid, Refusal
 from innkeep.identity import Actor
@@ -28,7 +28,7 @@ from innkeep.turns import relay
 from innkeep.turns.requests import ResponseRequest
 from innkeep.turns.seating import Errand, Seat, Wish, note_origin, occupy, take_seat
 from innkeep.turns.storage import Snapshot
-from innkeep.turns.streams import as_error, to_the_end
+from innkeep.turns.streams import to_the_end
 from innkeep.wire import EVENT_STREAM, Json, Reply, read_whole, validated
 
 

@@ -8,12 +8,11 @@ from weakref import WeakKeyDictionary
 from pydantic import BaseModel, ConfigDict, field_validator
 
 from innkeep.conversations import conversations, history, responses
-from innkeep.conversations.responses import UNFINISHED, Place
+from innkeep.conversations.responses import UNFINISHED, Place, as_error
 from innkeep.db import Connection, Database
 from innkeep.errors import Conflict, Invalid, OutOfSpace
 from innkeep.identity import Subject
 from innkeep.sessions.live import LiveSession, Turn
-from innkeep.turns.streams import as_error
 from innkeep.wire import Id, Json
 
 

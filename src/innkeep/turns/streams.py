@@ -45,8 +45,3 @@ def closing_event(response: Json | None, failure: Refusal, sequence_number: int)
         status = response["status"] if response["status"] in ("completed", "incomplete") else "failed"
         event = {"type": f"response.{status}", "response": response}
     return event_frame(event["type"], {**event, "sequence_number": sequence_number})
-
-
-def as_error(failure: Refusal) -> Json:
-    """The `error` of a failed response. Its code comes from a closed list in the clients' types."""
-    return {"code": "server_error", "message": failure.message}
