@@ -54,6 +54,11 @@ class _Http(HttpToolsProtocol):
     def connection_made(self, transport: asyncio.Transport) -> None:  # type: ignore[override]
         super().connection_made(cast("asyncio.Transport", _HeadWithBody(transport)))
 
+    def connection_lost(self, exc: Exception | None) -> None:
+        super().connection_lost(exc)
+        # After a reset Uvicorn leaves this timer running, and with it the connection's buffers.
+        self._unset_keepalive_if_required()
+
 
 def _config(app: FastAPI, drain_seconds: int | None = None) -> uvicorn.Config:
     config = uvicorn.Config(

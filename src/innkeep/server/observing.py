@@ -34,6 +34,9 @@ class Observed:
         try:
             await self._app(scope, receive, noting_status)
         finally:
+            # Both lead back to the scope. As a cycle, it would hold the body and the connection's TLS buffers until
+            # the next full collection.
+            scope["call"] = scope["refusal"] = None
             seconds, source = time.perf_counter() - began, "sandbox" if live else "caller"
             method = scope["method"] if scope["method"] in HTTPMethod.__members__ else "other"
             route = getattr(scope.get("route"), "path", "unrouted")
