@@ -1,6 +1,8 @@
 """On PostgreSQL, a transaction may check and then change, as it may on the embedded database."""
 
 import asyncio
+import threading
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 from sqlalchemy import func, select
@@ -57,3 +59,20 @@ async def test_a_change_is_not_repeated_when_its_commit_may_have_been_stored(bot
     with pytest.raises(Refusal) as refused:
         await both[0].write(lose_the_connection)
     assert (refused.value.status, refused.value.code, len(runs)) == (503, "outcome_unknown", 1)
+
+
+async def test_reads_from_any_thread_open_no_more_connections_and_leave_room_for_writes(tmp_path, url):
+    def crowd(db):
+        entered.release()
+        assert done.wait(120)
+
+    entered, done = threading.Semaphore(0), threading.Event()
+    with Database(tmp_path, url) as database, ThreadPoolExecutor(30) as threads:
+        try:
+            reads = [threads.submit(database.read_now, crowd) for _ in range(30)]
+            assert all(entered.acquire(timeout=120) for _ in range(database.store.readers))
+            assert not entered.acquire(timeout=1)
+            await database.write(callers.ensure_id, "app")
+        finally:
+            done.set()
+    assert [read.result() for read in reads] == [None] * 30

@@ -6,7 +6,7 @@ from pathlib import Path
 
 from sqlalchemy import select
 
-from innkeep.db import Connection, Database
+from innkeep.db import Connection
 from innkeep.db.tables.cluster import version_files
 from innkeep.errors import NotFound
 
@@ -26,20 +26,16 @@ def read(db: Connection, version_id: str, name: str) -> bytes:
     return b"".join(db.scalars(query.order_by(version_files.c.position)))
 
 
-def fetch(database: Database, version_id: str, file: Path) -> None:
+def fetch(db: Connection, version_id: str, file: Path) -> None:
     """Make `file`, whole or not at all."""
-
-    def copy(db: Connection, partial: Path) -> None:
-        query = select(version_files.c.content).filter_by(version_id=version_id, name=file.name)
-        with partial.open("wb") as target:
-            for position in itertools.count():
-                if (content := db.scalar(query.filter_by(position=position))) is None:
-                    return
-                target.write(content)
-
+    query = select(version_files.c.content).filter_by(version_id=version_id, name=file.name)
     file.parent.mkdir(exist_ok=True)
     with tempfile.TemporaryDirectory(dir=file.parent) as scratch:
-        database.read_now(copy, partial := Path(scratch, file.name))
-        if not partial.stat().st_size:
+        with (partial := Path(scratch, file.name)).open("wb") as target:
+            for position in itertools.count():
+                if (content := db.scalar(query.filter_by(position=position))) is None:
+                    break
+                target.write(content)
+        if not position:
             raise NotFound("The version has been deleted. List the versions to find another.")
         partial.replace(file)

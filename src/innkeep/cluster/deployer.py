@@ -75,7 +75,7 @@ class SharedDeployer(Deployer):
 
     async def code_zip(self, version_id: str) -> Path:
         if not (file := self._artifacts.code_zip(version_id)).exists():
-            await asyncio.to_thread(code.fetch, self._database, version_id, file)
+            await self._database.read(code.fetch, version_id, file)
         return file
 
     async def build_log(self, version_id: str) -> bytes:

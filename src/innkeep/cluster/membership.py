@@ -10,7 +10,7 @@ from dataclasses import asdict, dataclass, replace
 
 from sqlalchemy import select
 
-from innkeep.db import Connection
+from innkeep.db import Connection, Database
 from innkeep.db.database import run_on
 from innkeep.db.postgres import Postgres
 from innkeep.db.rows import as_record
@@ -38,8 +38,8 @@ class Member:
 class Membership:
     me: Member
 
-    def __init__(self, store: Postgres) -> None:
-        self._store = store
+    def __init__(self, database: Database, store: Postgres) -> None:
+        self._database, self._store = database, store
         self._thread = ThreadPoolExecutor(1, "heartbeat")
         self._renewing = asyncio.Lock()
         self._renewed_at = 0.0
@@ -56,7 +56,7 @@ class Membership:
 
     async def others(self) -> list[Member]:
         query = select(servers).where(servers.c.id != self.me.id)
-        rows = await asyncio.to_thread(self._store.read, lambda db: db.execute(query).all())
+        rows = await self._database.read(lambda db: db.execute(query).all())
         return [as_record(Member, row) for row in rows]
 
     async def confirm(self) -> None:

@@ -33,7 +33,7 @@ class Node:
         assert isinstance(database.store, Postgres)
         self._settings, self._database, self._session_folder = settings, database, session_folder
         self._tasks = Tasks()
-        self.membership = Membership(database.store)
+        self.membership = Membership(database, database.store)
         self.leases = Leases(database.store, self.membership)
         self.peers = Peers(self.membership, *peer_contexts(database, settings.data))
         self.peers.offer("greet", self._be_greeted)

@@ -2,6 +2,7 @@
 
 import itertools
 import random
+import threading
 import time
 from collections.abc import Callable
 from typing import Any
@@ -75,10 +76,12 @@ class Postgres:
             "postgresql+psycopg://",
             connect_args={**_CONNECTION_DEFAULTS, **given, **fixed},
             pool_size=self.readers + self.writers + 4,  # the rest are for the heartbeat and for leases
+            max_overflow=0,
             pool_use_lifo=True,
             use_native_hstore=False,
             **ENGINE_OPTIONS,
         )
+        self._reading = threading.BoundedSemaphore(self.readers)
         event.listen(self.engine, "connect", _configure)
         try:
             with self.engine.begin() as connection:
@@ -94,7 +97,8 @@ class Postgres:
             ) from None
 
     def read(self, work: Callable[[Connection], T]) -> T:
-        return self._transact(work, _READ, _READ)
+        with self._reading:  # some callers have threads of their own, and must leave the heartbeat its connection
+            return self._transact(work, _READ, _READ)
 
     def write(self, work: Callable[[Connection], T]) -> T:
         return self._transact(work, _WRITE, _WRITE_ALONE)
