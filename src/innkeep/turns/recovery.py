@@ -1,5 +1,8 @@
 """Leaves no response running for ever: when its sandbox goes, it is resumed if the agent can, and failed if not."""
 
+import asyncio
+import itertools
+import logging
 import time
 from contextlib import suppress
 
@@ -9,11 +12,11 @@ from innkeep.conversations import responses
 from innkeep.conversations.responses import Stored, as_error
 from innkeep.db import Connection, Database
 from innkeep.db.tables.conversations import responses as response_rows
-from innkeep.errors import BadGateway, Refusal
+from innkeep.errors import BadGateway, Refusal, Unavailable
 from innkeep.identity import Subject, subjects
 from innkeep.sandbox.interface import Backend
 from innkeep.sessions import records
-from innkeep.sessions.durable_tasks import unfinished_tasks
+from innkeep.sessions.durable_tasks import tasks_to_resume
 from innkeep.sessions.fleet import Fleet
 from innkeep.sessions.live import CALL_ID_GRACE_SECONDS, LiveSession, Turn
 from innkeep.sessions.records import Session
@@ -21,7 +24,10 @@ from innkeep.settings import Settings
 from innkeep.tasks import Tasks
 from innkeep.wire import Json
 
+logger = logging.getLogger(__name__)
+
 MAX_RECOVERIES = 5
+LONGEST_PAUSE_SECONDS = 30
 _CUT_SHORT = "The agent stopped before it finished this response. The session's log says why."
 
 
@@ -29,6 +35,9 @@ class Recovery:
     def __init__(self, settings: Settings, database: Database, backend: Backend, fleet: Fleet, tasks: Tasks) -> None:
         self._settings, self._database, self._backend = settings, database, backend
         self._fleet, self._tasks = fleet, tasks
+        self._decide_at_holder = fleet.at_holder("decide_recovery", self._decide)
+        self._undecided: set[str] = set()
+        """Responses whose sessions' files were out of reach, and are being tried again."""
 
     async def before_start(self, live: LiveSession) -> None:
         """A resumed turn comes back with its first call id."""
@@ -43,9 +52,8 @@ class Recovery:
             return list({stored.id: stored for stored in (*linked, *running) if stored and stored.unfinished}.values())
 
         turns = list(live.open_turns.values())
-        for stored in await self._database.read(cut_short):
-            if await self._keep_if_resumable(stored, crashed=not live.stop_was_asked) and not live.stop_was_asked:
-                self._tasks.spawn(self._wake(stored))
+        crashed = not live.stop_was_asked
+        await self._pick_up(await self._database.read(cut_short), crashed=crashed, wake=crashed)
 
     async def after_restart(self) -> None:
         await self._pick_up(await self._database.read(responses.unfinished))
@@ -77,27 +85,52 @@ class Recovery:
             elif live and not live.recent_turn(stored.id) and now - stored.created_at > CALL_ID_GRACE_SECONDS:
                 await self.end(stored, "failed", "The turn ended, and the agent never finished this response.")
             elif stored.session_key and not live and not self._database.shared:
-                await self._keep_if_resumable(stored, crashed=False)  # a full disk kept `after_exit` from doing it
+                await self._pick_up([stored], wake=False)  # a full disk kept `after_exit` from doing it
         # A turn whose response was deleted with its conversation would otherwise keep its sandbox awake.
         for live in list(self._fleet.live.values()):
             for turn in [turn for turn in live.open_turns.values() if turn.background]:
                 if now - turn.started_at > limit:
                     live.settle(turn)
 
-    async def _pick_up(self, abandoned: list[Stored]) -> None:
-        for stored in [stored for stored in abandoned if await self._keep_if_resumable(stored, crashed=False)]:
-            self.resume(stored)
+    async def _pick_up(self, abandoned: list[Stored], *, crashed: bool = False, wake: bool = True) -> None:
+        by_session: dict[str, list[str]] = {}
+        for stored in abandoned:
+            if not stored.session_key:
+                await self.end(stored, "failed", _CUT_SHORT)
+            elif stored.id not in self._undecided:
+                by_session.setdefault(stored.session_key, []).append(stored.id)
+        for key, ids in by_session.items():
+            try:
+                await self._decide(key, ids, crashed, wake)
+            except Unavailable as refusal:
+                logger.warning("a recovery has to wait", extra={"cause": refusal.message})
+                self._undecided.update(ids)
+                self._tasks.spawn(self._decide_later(key, ids, crashed, wake))
 
-    async def _keep_if_resumable(self, stored: Stored, *, crashed: bool) -> bool:
-        session = await self._database.read(records.by_key, stored.session_key or "")
-        if session and stored.call_id and stored.recoveries < MAX_RECOVERIES:
-            tasks = await unfinished_tasks(self._backend.volume(session.key).state, session)
-            if any(stored.id.encode() in task for task in tasks):
-                if crashed:
-                    await self._database.write(responses.count_recovery, stored)
-                return True
-        await self.end(stored, "failed", _CUT_SHORT)
-        return False
+    async def _decide_later(self, key: str, ids: list[str], crashed: bool, wake: bool) -> None:
+        """It ends at the latest when the sweep fails the responses for their age."""
+        try:
+            for attempt in itertools.count():
+                await asyncio.sleep(min(1 << attempt, LONGEST_PAUSE_SECONDS))
+                with suppress(Unavailable):
+                    return await self._decide_at_holder(key, ids, crashed, wake)
+        finally:
+            self._undecided.difference_update(ids)
+
+    async def _decide(self, key: str, ids: list[str], crashed: bool, wake: bool) -> None:
+        """Fail those of a session's responses that its agent would not resume, and then wake it for the rest."""
+        waiting = await self._database.read(responses.unfinished, response_rows.c.id.in_(ids))
+        eligible = [stored for stored in waiting if stored.call_id and stored.recoveries < MAX_RECOVERIES]
+        session = await self._database.read(records.by_key, key) if eligible else None
+        tasks = await tasks_to_resume(self._backend.volume(key).state, session) if session else []
+        kept = [stored for stored in eligible if any(stored.id.encode() in task for task in tasks)]
+        for stored in waiting:
+            if stored not in kept:
+                await self.end(stored, "failed", _CUT_SHORT)
+            elif crashed:
+                await self._database.write(responses.count_recovery, stored)
+        if kept and wake:
+            self._tasks.spawn(self._wake(kept[0]))
 
     async def _wake(self, stored: Stored) -> None:
         if found := await self._database.read(whereabouts, stored):
