@@ -11,7 +11,7 @@ from pathlib import Path
 from innkeep.ids import new_id
 from innkeep.sandbox.interface import SandboxError
 from innkeep.sandbox.kubernetes import specs
-from innkeep.sandbox.kubernetes.api import Api
+from innkeep.sandbox.kubernetes.api import CLAIM, Api
 from innkeep.sandbox.kubernetes.keeper.tunnel import Tunnel
 from innkeep.sandbox.kubernetes.pod import Pod
 from innkeep.sandbox.kubernetes.specs import Plan, Specs
@@ -21,6 +21,8 @@ from innkeep.tasks import Tasks
 from innkeep.wire import Json
 
 _LOOK_SECONDS = 1
+_LOOKS_BEFORE_REMAKING = 3
+_UNBOUND = "unbound immediate PersistentVolumeClaims"
 _CLOCK_SKEW_SECONDS = 60
 _HOPELESS = ("ImagePullBackOff", "ErrImageNeverPull", "InvalidImageName", "CreateContainerConfigError")
 
@@ -47,12 +49,14 @@ class Pods:
         self._wanted.append(plan.name)
         try:
             with self.switchboard.expect() as (variables, call):
-                created = await self._create(api, plan, self.specs.pod(plan, variables))
-                try:
-                    return Pod(created, await self._until_called(api, plan.name, call))
-                except BaseException:
-                    await asyncio.shield(self._chores.spawn(self._discard(created)))
-                    raise
+                while True:
+                    created = await self._create(api, plan, self.specs.pod(plan, variables))
+                    try:
+                        if tunnel := await self._until_called(api, plan.name, call):
+                            return Pod(created, tunnel)
+                    except BaseException:
+                        await asyncio.shield(self._chores.spawn(self._discard(created)))
+                        raise
         except BaseException:
             self._wanted.remove(plan.name)
             raise
@@ -145,8 +149,9 @@ class Pods:
             return True
         return plan.role == "session" and _epoch(found) <= plan.epoch
 
-    async def _until_called(self, api: Api, name: str, call: asyncio.Future[Tunnel]) -> Tunnel:
-        deadline = time.monotonic() + self._settings.start_timeout
+    async def _until_called(self, api: Api, name: str, call: asyncio.Future[Tunnel]) -> Tunnel | None:
+        """None if the pod should be made again."""
+        deadline, overlooked = time.monotonic() + self._settings.start_timeout, 0
         while not (await asyncio.wait([call], timeout=_LOOK_SECONDS))[0]:
             if not (found := await api.get("pod", name)):
                 raise SandboxError(f"The pod {name} was deleted while it started. Try again.")
@@ -158,6 +163,9 @@ class Pods:
                     f"The pod {name} did not start: {_hindrance(found)}. "
                     f"`kubectl events --namespace {api.namespace}` says more."
                 )
+            overlooked = overlooked + 1 if await _is_overlooked(api, found) else 0
+            if overlooked == _LOOKS_BEFORE_REMAKING:
+                return None
         return call.result()
 
     async def _discard(self, created: Json, grace_seconds: int = 1) -> None:
@@ -170,6 +178,15 @@ class Pods:
             return found["metadata"]["name"] not in self._wanted
         overdue = time.time() > int(notes.get(specs.START_BY, 0)) + _CLOCK_SKEW_SECONDS
         return _has_ended(found) or (found["status"]["phase"] == "Pending" and overdue)
+
+
+async def _is_overlooked(api: Api, found: Json) -> bool:
+    """A scheduler that misses the binding of a new claim does not look at its pod again for five minutes."""
+    if _UNBOUND not in _hindrance(found):
+        return False
+    wanted = filter(None, (volume.get("persistentVolumeClaim") for volume in found["spec"]["volumes"]))
+    claims = [await api.get(CLAIM, each["claimName"]) for each in wanted]
+    return all(claim and claim["status"]["phase"] == "Bound" for claim in claims)
 
 
 def _epoch(found: Json) -> int:
