@@ -4,16 +4,22 @@ import os
 import signal
 import threading
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import suppress
 
-import openai
 import pytest
 
-from tests.cluster.support import ONLY_SANDBOX, UNTIL_CANCELLED, WHICH_SANDBOX, Link, run
+from tests.cluster.support import (
+    ONLY_SANDBOX,
+    UNTIL_CANCELLED,
+    WHICH_SANDBOX,
+    Link,
+    eventually,
+    has_file,
+    kill_under_load,
+    run,
+    taken_over,
+)
 from tests.postgres import fresh_database
 from tests.support import SAMPLE_AGENTS, refusal, said, until
-
-MOST_TURNS = 500
 
 
 @pytest.fixture(scope="module")
@@ -32,58 +38,13 @@ def pair(postgres, link, start_server):
     return a, b
 
 
-def eventually(call):
-    """As a client that repeats a request after a 503."""
-
-    def attempt():
-        try:
-            return [call()]
-        except openai.APIStatusError as error:
-            assert error.status_code == 503, error
-
-    return until(attempt)[0]
-
-
-def has_file(guest, agent, session, name):
-    return name in [entry.name for entry in guest.project.agents.list_session_files(agent, session)]
-
-
 def wait_for_file(name):
     return f"(home / 'began').touch()\nwhile not (home / '{name}').exists(): await asyncio.sleep(0.02)\nresult = 1"
 
 
 @pytest.mark.parametrize("victim", [0, 1])
 def test_killing_either_server_under_load_loses_nothing_that_was_acknowledged(pair, name, victim):
-    dead, survivor = pair[victim], pair[1 - victim]
-    sessions = [f"{name}-{number}" for number in range(4)]
-    for number, session in enumerate(sessions):
-        run(pair[number % 2].user(name), session, ONLY_SANDBOX)
-    acknowledged, over = [], threading.Event()
-
-    def load(number):
-        guest, session = pair[number // 2].user(name), sessions[number]
-        for turn in range(MOST_TURNS):
-            with suppress(openai.APIError):
-                response = guest.say("probe", f"(home / 't{turn}').touch()", session=session)
-                acknowledged.append((session, f"t{turn}", response))
-            if over.wait(0.01):
-                return
-
-    with ThreadPoolExecutor(4) as threads:
-        loads = [threads.submit(load, number) for number in range(4)]
-        try:
-            until(lambda: len(acknowledged) >= 20)
-            dead.server.kill()
-            guest = survivor.user(name)
-            assert {eventually(lambda each=each: run(guest, each, ONLY_SANDBOX)) for each in sessions} == {"alone"}
-        finally:
-            over.set()
-    dead.start()
-    assert [each.result() for each in loads] == [None] * 4
-    kept = {each: run(guest, each, "result = os.listdir(home)") for each in sessions}
-    for session, file, response in acknowledged:
-        assert file in kept[session]
-        assert guest.openai().responses.retrieve(response.id).output_text == response.output_text
+    kill_under_load(pair, victim, name)
 
 
 def test_a_dead_servers_background_turns_are_resumed_or_failed_with_no_request(pair, name):
@@ -133,20 +94,13 @@ def test_a_silent_servers_sandbox_is_gone_before_the_next_one_starts(pair, link,
     old = run(here, name, code)
     os.kill(a.server.pid, signal.SIGSTOP) if trouble == "paused" else link.cut()
     try:
-        new = until(lambda: _taken_over(there, name, code, old))
+        new = until(lambda: taken_over(there, name, code, old))
     finally:
         os.kill(a.server.pid, signal.SIGCONT)
         link.is_cut = False
     assert not new.startswith("raised")
     assert eventually(lambda: run(here, name, code)) == new
     assert here.project.agents.get_session("probe", name).status == "active"
-
-
-def _taken_over(guest, session, code, old):
-    # Until it is expelled, a holder that cannot store a response may fail the turn.
-    with suppress(openai.APIStatusError):
-        mark = run(guest, session, code, store=False)
-        return mark != old and mark
 
 
 @pytest.mark.parametrize("how", ["fast", "immediate"])

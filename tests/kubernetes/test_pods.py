@@ -154,6 +154,33 @@ async def test_a_later_epoch_takes_a_session_over_and_an_earlier_one_cannot(open
     assert "deleted" in await new.wait()
 
 
+async def test_a_pod_that_the_scheduler_has_overlooked_is_made_again(cluster, backend, monkeypatch):
+    def for_no_scheduler(*arguments):
+        monkeypatch.undo()
+        pod = backend.pods.specs.pod(*arguments)
+        pod["spec"]["schedulerName"] = "absent"
+        return pod
+
+    monkeypatch.setattr(backend.pods.specs, "pod", for_no_scheduler)
+    volume = backend.volume(uuid.uuid4().hex)
+    writing = asyncio.create_task(volume.home.write("data", chunks(b"kept")))
+    await until(lambda: named(cluster, "pods", volume))
+    cause = {"type": "PodScheduled", "status": "False", "message": "pod has unbound immediate PersistentVolumeClaims."}
+    change = json.dumps({"status": {"conditions": [cause]}})
+    cluster.kubectl("patch", "pod", volume.claim, "--subresource=status", "--patch", change)
+    assert await writing == 4
+
+
+async def test_a_volume_whose_pod_is_killed_keeps_its_last_size(cluster, backend, program):
+    volume = backend.volume(name := uuid.uuid4().hex)
+    session = await Session.start(backend, program, name)
+    await session.run(f"open('/files/data', 'wb').write(bytes({2 * MIB}))")
+    used = await volume.used_bytes()
+    cluster.kubectl("delete", "pod", volume.claim, "--wait=false")
+    await session.sandbox.wait()
+    assert await volume.used_bytes() == used >= 2 * MIB
+
+
 async def test_reconciling_removes_orphans_and_spares_the_living(cluster, open_backend, program):
     alive, crashed, cleaner = (open_backend("one installation") for _ in range(3))
     gone_program = limited(program)

@@ -3,20 +3,17 @@
 import io
 import json
 import os
-import signal
 import sys
 import uuid
 import zipfile
 from contextlib import ExitStack
 from pathlib import Path
 
-import pytest
 import yaml
 
 from innkeep.testing.guest import Guest
 from tests.kubernetes import images
 from tests.kubernetes.cluster import ROOT, host_volume
-from tests.postgres import PostgresServer, fresh_database
 from tests.sandbox.harness import AGENT
 from tests.support import SAMPLE_AGENTS, said, until
 
@@ -25,15 +22,6 @@ ANSWER = rb"""#!/bin/sh
 while read -r line && [ ${#line} -gt 1 ]; do :; done
 printf 'HTTP/1.0 200 OK\r\nContent-Length: 5\r\n\r\n%s' "$FOUNDRY_AGENT_NAME"
 """
-
-
-@pytest.fixture(scope="module")
-def sdk_in_the_cache(new_inn, innkeep_build_cache):
-    """The cluster reaches no package index, so a server outside it installs the agent's requirements first."""
-    with new_inn() as outside:
-        outside.deploy(SAMPLE_AGENTS / "probe")
-    for pins in innkeep_build_cache.glob("environments/*.pins"):
-        pins.touch()
 
 
 def test_a_session_from_its_first_turn_to_erasure(sdk_in_the_cache, cluster, start_inn):
@@ -67,27 +55,12 @@ def test_an_image_version_takes_turns(cluster, start_inn):
     _wait_until_active(admin, "boxed")
     assert admin.post("/agents/boxed/endpoint/protocols/invocations").text == "boxed"
     assert admin.post("/agents/boxed/versions", json={"definition": definition}).json()["version"] == "1"
+    digest = admin.get("/agents/boxed/versions/1").json()["image_digest"]
     cluster.push("turns:1", files, Cmd=["true"])
+    assert admin.post("/agents/boxed/endpoint/protocols/invocations").text == "boxed"
+    pods = cluster.get("pods", "--selector=app.kubernetes.io/component=session")
+    assert [pod["spec"]["containers"][0]["image"].endswith(f"@{digest}") for pod in pods].count(True) == 2
     assert admin.post("/agents/boxed/versions", json={"definition": definition}).json()["version"] == "2"
-
-
-def test_two_servers_share_a_session_and_one_outlives_the_other(sdk_in_the_cache, cluster, start_inn):
-    with PostgresServer() as postgres:
-        shared = {"INNKEEP_DATABASE": fresh_database(postgres.url)}
-        first, second = (start_inn(*cluster.flags(), environment=shared) for _ in range(2))
-        agent = first.deploy(SAMPLE_AGENTS / "probe")
-        session = said(first.user("ana").say(agent, "(home / 'note').write_text('kept')"))["session"]
-        ana, content = second.user("ana"), os.urandom(1 << 20)
-        files = ana.project.agents
-        files.upload_session_file(agent, session, content, path="big")
-        assert b"".join(files.download_session_file(agent, session, path="big")) == content
-        files.delete_session_file(agent, session, path="big")
-        assert [entry.name for entry in files.list_session_files(agent, session, path="")] == ["note"]
-
-        os.kill(first.server.pid, signal.SIGKILL)
-        assert said(ana.say(agent, "result = (home / 'note').read_text()", session=session))["result"] == "kept"
-        assert not list(second.data.glob("versions/*/program")), "it built what the cluster already had"
-        second.stop()
 
 
 def test_the_shipped_deployment_builds_and_runs_an_agent(cluster, tmp_path):

@@ -14,6 +14,7 @@ from innkeep.cluster.leases import HeldElsewhere, Lease, Leases
 from innkeep.cluster.logs import SharedLogs
 from innkeep.cluster.membership import Member, Membership
 from innkeep.cluster.peers import PATIENCE_SECONDS, PeerLost, Peers
+from innkeep.cluster.quotas import SharedQuotas
 from innkeep.cluster.remote import Host, RemoteSession
 from innkeep.db.store import T, Unreachable
 from innkeep.errors import Refusal, Unavailable
@@ -41,6 +42,8 @@ class SharedFleet(Fleet):
         self._held: dict[str, Lease] = {}
         self._leaving = False
         self.logs = SharedLogs(self._logs, self._database, membership, peers, self.live.__contains__)
+        counted = self._settings, self._database, self._backend, self.live
+        self.quotas = SharedQuotas(*counted, membership=membership, leases=leases, peers=peers)
         longest_turn = max(self._settings.turn_timeout, self._settings.background_timeout)
         Host(peers, self.live, self._wake_for_peer, longest_turn)
         self._stop_anywhere = self.at_holder("stop", super().stop)
@@ -95,6 +98,7 @@ class SharedFleet(Fleet):
     async def finish_turns(self, seconds: float) -> None:
         """Each session is let go as soon as its own turns are over, so that another server can have it."""
         self._leaving, deadline = True, time.monotonic() + seconds
+        self._leases.stop_prolonging()
 
         async def let_go(live: LiveSession) -> None:
             while _is_answering(live):

@@ -37,6 +37,8 @@ class Lease:
     """Work was cut short, here or by an earlier holder. If it still is on release, the lease is left to an heir."""
     lost: bool = False
     users: int = 0
+    prolonged: set[asyncio.Future[None]] = field(default_factory=set)
+    """Each is one of the users."""
     settling: asyncio.Lock = field(default_factory=asyncio.Lock)
     refusal: Refusal | None = None
     decided: asyncio.Event = field(default_factory=asyncio.Event)
@@ -52,6 +54,7 @@ class Leases:
         self._threads = ThreadPoolExecutor(3, "leases")
         self._keepers = Tasks()
         self._held: dict[str, Lease] = {}
+        self._prolonging = True
         membership.on_expulsion.append(self._lose_all)
 
     @asynccontextmanager
@@ -87,6 +90,26 @@ class Leases:
         lease.users -= 1
         if not lease.users:
             lease.unused.set()
+
+    def prolong(self, name: str, until: asyncio.Future[None]) -> None:
+        """Keep a lease that is in use, for the sake of something that an heir could do without."""
+        lease = self._held.get(name)
+        if lease and self._prolonging and not lease.lost and until not in lease.prolonged:
+            lease.users += 1
+            lease.prolonged.add(until)
+            until.add_done_callback(lambda _: self._cut_short(lease, {until}))
+
+    def stop_prolonging(self) -> None:
+        self._prolonging = False
+        for lease in self._held.values():
+            self._cut_short(lease, lease.prolonged)
+
+    async def other_holder(self, name: str) -> Member | None:
+        if (lease := self._held.get(name)) and lease.epoch and not lease.lost:
+            return None
+        query = select(servers).join(leases).where(leases.c.name == name, servers.c.id != self._membership.me.id)
+        row = await self._run(lambda db: db.execute(query).first())
+        return as_record(Member, row) if row else None
 
     async def still_holds(self, lease: Lease) -> bool:
         query = select(leases.c.server_id).filter_by(name=lease.name, seq=lease.epoch)
@@ -131,6 +154,12 @@ class Leases:
     def _lose_all(self) -> None:
         for lease in self._held.values():
             lease.lost = True
+            self._cut_short(lease, lease.prolonged)
+
+    def _cut_short(self, lease: Lease, prolongations: set[asyncio.Future[None]]) -> None:
+        for until in lease.prolonged & prolongations:
+            lease.prolonged.remove(until)
+            self.release(lease)
 
     async def _run(self, work: Callable[[Connection], T]) -> T:
         return await run_on(self._threads, lambda: self._store.write_unordered(work))

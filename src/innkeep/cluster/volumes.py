@@ -1,27 +1,39 @@
 """Sessions' files, for a back end that can reach a volume only from the server that holds its session."""
 
+import asyncio
 import json
 from collections.abc import AsyncIterable, AsyncIterator, Sequence
 from contextlib import asynccontextmanager
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, Protocol
 
 import aiohttp
 from aiohttp import web
 from pydantic_core import to_json
 
 from innkeep.cluster.fleet import SharedFleet
+from innkeep.cluster.leases import Leases
 from innkeep.cluster.membership import Member
 from innkeep.cluster.peers import PeerLost, Peers
 from innkeep.errors import Unavailable
-from innkeep.sandbox.interface import Download, Entry, Files, Volume, Volumes
+from innkeep.sandbox.interface import Download, Entry, Files, Volume
 
 _REQUEST_HEADER, _SIZE_HEADER = "x-innkeep-files", "x-innkeep-size"
 
 
+class LingeringVolume(Volume, Protocol):
+    @property
+    def lingering(self) -> asyncio.Future[None] | None:
+        """Done when this server has let go of what it started in order to reach an idle session's files."""
+
+
+class LingeringVolumes(Protocol):
+    def volume(self, name: str) -> LingeringVolume: ...
+
+
 class HeldVolumes:
-    def __init__(self, local: Volumes, fleet: SharedFleet, peers: Peers) -> None:
-        self._local, self._fleet, self._peers = local, fleet, peers
+    def __init__(self, local: LingeringVolumes, fleet: SharedFleet, leases: Leases, peers: Peers) -> None:
+        self._local, self._fleet, self._leases, self._peers = local, fleet, leases, peers
         peers.route("/files", self._serve)
 
     def volume(self, name: str) -> Volume:
@@ -29,15 +41,25 @@ class HeldVolumes:
 
     @asynccontextmanager
     async def reach(self, key: str, area: str) -> AsyncIterator[Files]:
-        async with self._fleet.holder(key) as holder:
+        async with self._holder(key) as holder:
             yield _RemoteFiles(self._peers, holder, key, area) if holder else self._here(key, area)
+
+    @asynccontextmanager
+    async def _holder(self, key: str) -> AsyncIterator[Member | None]:
+        """The lease stays with the lingering pod, or the next server to be asked would replace that pod."""
+        async with self._fleet.holder(key) as holder:
+            try:
+                yield holder
+            finally:
+                if not holder and (lingering := self._local.volume(key).lingering):
+                    self._leases.prolong(key, lingering)
 
     def _here(self, key: str, area: str) -> Files:
         return self._local.volume(key).home if area == "home" else self._local.volume(key).state
 
     async def _serve(self, request: web.Request) -> web.StreamResponse:
         asked = json.loads(request.headers[_REQUEST_HEADER])
-        async with self._fleet.holder(asked["key"]) as holder:
+        async with self._holder(asked["key"]) as holder:
             if holder:
                 raise Unavailable("The session has just moved to another server. Try again.")
             files, path = self._here(asked["key"], asked["area"]), asked["path"]

@@ -2,14 +2,14 @@
 
 from collections.abc import Awaitable, Callable
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 from innkeep.agents.versions import Version
 from innkeep.cluster.deployer import SharedDeployer
 from innkeep.cluster.fleet import SharedFleet
 from innkeep.cluster.membership import SILENCE_SECONDS
 from innkeep.cluster.node import Node
-from innkeep.cluster.volumes import HeldVolumes
+from innkeep.cluster.volumes import HeldVolumes, LingeringVolumes
 from innkeep.conversations import responses
 from innkeep.db import Database, page_ends
 from innkeep.sandbox.interface import Backend, Volumes
@@ -40,7 +40,9 @@ class Cluster:
         return self._fleet
 
     def volumes(self, backend: Backend) -> Volumes:
-        return backend if backend.session_folder else HeldVolumes(backend, self._fleet, self.node.peers)
+        if backend.session_folder:
+            return backend
+        return HeldVolumes(cast(LingeringVolumes, backend), self._fleet, self.node.leases, self.node.peers)
 
     async def start(self, log_folder: Path) -> None:
         """In place of a lone server's recovery, which takes all that is unfinished to be its own."""

@@ -65,8 +65,7 @@ class Quotas:
     @asynccontextmanager
     async def upload(self, session: Session, chunks: AsyncIterable[bytes]) -> AsyncIterator[AsyncIterator[bytes]]:
         """`chunks`, refused once they pass a cap. A file that they replace counts until it is gone."""
-        if (live := self._live.get(session.key)) and _may_have_written(live):
-            await self.recount(session)
+        await self._recount_if_written(session)
         arrived = 0
 
         async def metered() -> AsyncIterator[bytes]:
@@ -78,11 +77,11 @@ class Quotas:
                 if read_at != self._changes:
                     read_at, tallies = self._changes, await self._database.glance(_tallies, session)
                 if self._refusal(session, *tallies):
-                    self.mark_stale(session)
-                    await self._recount_stale(session.owner_id)
-                    if refusal := self._refusal(session, *await self._database.glance(_tallies, session)):
-                        raise _counted("disk", refusal)
+                    await self._check_upload(session)
+                    read_at = None
                 yield chunk
+            if arrived:
+                await self._check_upload(session)
 
         try:
             yield metered()
@@ -116,6 +115,21 @@ class Quotas:
             if await self._is_over(live.session):
                 live.log("status", self._subject_is_full().message)
                 live.ask_to_stop(0)
+
+    async def _check_upload(self, session: Session) -> None:
+        if self._refusal(session, *await self._taken(session)):
+            self.mark_stale(session)
+            await self._recount_stale(session.owner_id)
+            if refusal := self._refusal(session, *await self._taken(session)):
+                raise _counted("disk", refusal)
+
+    async def _taken(self, session: Session) -> tuple[int, int]:
+        """The bytes of the session and of its subject, but for what is arriving at this server."""
+        return await self._database.glance(_tallies, session)
+
+    async def _recount_if_written(self, session: Session) -> None:
+        if (live := self._live.get(session.key)) and _may_have_written(live):
+            await self.recount(session)
 
     async def _recount_stale(self, owner_id: str | None) -> None:
         for session in [session for session in self._stale.values() if owner_id in (None, session.owner_id)]:

@@ -27,6 +27,7 @@ LINGER_SECONDS = 15
 TRANSFER_SECONDS = 30
 _MEASURE_SECONDS = 5
 _DELETION_SECONDS = 60
+_WORTH_NOTING_BYTES = 1 << 20
 _ENTRIES = TypeAdapter(list[Entry])
 # It answers for a claim that does not exist, just as an unused volume does.
 _NOTHING = LocalFiles(Path("/proc/self/no-volume/home"))
@@ -40,6 +41,8 @@ class _Visit:
     users: int = 0
     unused: asyncio.Event = field(default_factory=asyncio.Event)
     uses: int = 0
+    lingering: asyncio.Task[None] | None = None
+    noted_bytes: int = 0
 
 
 class PodVolume:
@@ -56,6 +59,10 @@ class PodVolume:
     @property
     def state(self) -> "PodFiles":
         return PodFiles(self, "state")
+
+    @property
+    def lingering(self) -> asyncio.Task[None] | None:
+        return self._visit.lingering if self._visit else None
 
     def plan(self, role: specs.Role, mounts: dict[str, Mount], **more: Any) -> Plan:
         return Plan(self.claim, role, {VOLUME: Mount(self.claim), **mounts}, user=specs.user_of(self._name), **more)
@@ -102,8 +109,10 @@ class PodVolume:
     async def used_bytes(self) -> int:
         """An idle volume cannot change, so it is not worth a pod: its last one noted the size."""
         with _as_unavailable():
-            if self._visit and self._visit.pod.tunnel.alive:
-                return await _measure(self._visit.pod)
+            if (visit := self._visit) and visit.pod.tunnel.alive:
+                if abs((used := await _measure(visit.pod)) - visit.noted_bytes) >= _WORTH_NOTING_BYTES:
+                    await self._note(visit, used)  # the pod may be killed before it can be asked again
+                return used
             claim = await (await self._pods.api()).get(CLAIM, self.claim)
             return int(claim["metadata"]["annotations"].get(specs.USED_BYTES, 0)) if claim else 0
 
@@ -116,6 +125,10 @@ class PodVolume:
                     await self._pods.evict(self.claim)
                     await api.remove(CLAIM, claim, _DELETION_SECONDS)
 
+    async def _note(self, visit: _Visit, used: int) -> None:
+        await (await self._pods.api()).annotate(CLAIM, self.claim, {specs.USED_BYTES: str(used)})
+        visit.noted_bytes = used
+
     async def _create_claim(self) -> None:
         await (await self._pods.api()).create(CLAIM, self._pods.specs.claim(self.claim, self._name))
 
@@ -126,7 +139,7 @@ class PodVolume:
         elif not await (await self._pods.api()).get(CLAIM, self.claim):
             return
         self._visit = _Visit(await self._pods.open(self.plan("files", {})))
-        self._tasks.spawn(self._linger(self._visit))
+        self._visit.lingering = self._tasks.spawn(self._linger(self._visit))
 
     async def _linger(self, visit: _Visit) -> None:
         """Requests for files come in runs, so their pod waits a little for the next."""
@@ -144,8 +157,7 @@ class PodVolume:
                 if visit.users:
                     await asyncio.wait_for(visit.unused.wait(), patience)
                 if patience:
-                    used = {specs.USED_BYTES: str(await _measure(visit.pod))}
-                    await (await self._pods.api()).annotate(CLAIM, self.claim, used)
+                    await self._note(visit, await _measure(visit.pod))
         finally:
             self._visit = None
             await self._pods.close(visit.pod)
