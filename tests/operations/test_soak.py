@@ -1,6 +1,13 @@
 """Sessions come and go, and the server ends each round as it began it. For a longer run, set SOAK_ROUNDS."""
 
+import json
 import os
+import signal
+from collections import Counter
+from functools import reduce
+from itertools import pairwise
+from operator import and_
+from pathlib import Path
 
 import psutil
 
@@ -8,10 +15,13 @@ from tests.operations import processes
 from tests.operations.turns import OPENAI, SESSIONS, UNTIL_CANCELLED, download, ended, post, upload
 from tests.support import SAMPLE_AGENTS, until
 
-ROUNDS = int(os.environ.get("SOAK_ROUNDS", 6))
-WARM_UP_ROUNDS = 2
-# Pools and the allocator grow by about 60 MiB in the first 40 rounds, so only a long run shows a small leak.
-MEMORY_CEILING = 96 << 20
+# A cache may fill in any one stretch, and a leak shows in all of them.
+STRETCHES = 3
+ROUNDS = int(os.environ.get("SOAK_ROUNDS", 9)) // STRETCHES
+WARM_UP_ROUNDS = 3
+# SQLite's page cache takes about 7 KiB a session until it is full.
+HEAP_BYTES_PER_SESSION = 32 << 10
+RESIDENT_CEILING = 24 << 20
 
 
 def live_a_life(user):
@@ -29,8 +39,9 @@ def live_a_life(user):
     assert user.http.delete(f"{SESSIONS}/{session}").status_code == 204
 
 
-def test_descriptors_memory_and_processes_stay_flat(start_inn, threads):
-    inn = start_inn()
+def test_descriptors_memory_and_processes_stay_flat(start_inn, threads, tmp_path):
+    file = tmp_path / "census.json"
+    inn = start_inn(environment={"PYTHONPATH": str(Path(__file__).with_name("census")), "CENSUS_FILE": str(file)})
     inn.deploy(SAMPLE_AGENTS / "probe")
     server, users = psutil.Process(inn.server.pid), [inn.user(name) for name in ("ana", "bo", "cy")]
 
@@ -39,18 +50,33 @@ def test_descriptors_memory_and_processes_stay_flat(start_inn, threads):
         files = sum("innkeep.db" in file.path for file in server.open_files())
         return server.num_fds() - files - len(server.net_connections("tcp"))
 
+    def census_at_rest():
+        file.unlink(missing_ok=True)
+        server.send_signal(signal.SIGUSR1)
+        until(file.exists)
+        census = json.loads(file.read_text())
+        return None if census["counts"].keys() & {"LiveSession", "Turn"} else census
+
     def run(rounds):
         for _ in range(rounds):
             list(threads.map(live_a_life, users))
-            print(server.memory_info().rss >> 20, end=" ", flush=True)
         until(lambda: not processes.of_sessions(inn))
+        return until(census_at_rest, 60)
 
-    run(WARM_UP_ROUNDS)
-    before, memory, helpers = descriptors(), server.memory_info().rss, len(processes.descendants(inn))
-    run(ROUNDS)
+    run(0)
+    censuses = [run(WARM_UP_ROUNDS)]
+    before, resident, helpers = descriptors(), server.memory_info().rss, len(processes.descendants(inn))
+    censuses += [run(ROUNDS) for _ in range(STRETCHES)]
     until(lambda: descriptors() <= before and len(processes.descendants(inn)) <= helpers, 30)
-    growth = server.memory_info().rss - memory
-    print(f"descriptors: {before} then {descriptors()}; memory: {memory >> 20} MiB, then {growth >> 20} more")
-    assert growth < MEMORY_CEILING
+
+    sessions, growth = ROUNDS * len(users), server.memory_info().rss - resident
+    heap = [late["heap_bytes"] - early["heap_bytes"] for early, late in pairwise(censuses)]
+    grown = reduce(and_, (Counter(late["counts"]) - Counter(early["counts"]) for early, late in pairwise(censuses)))
+    print(f"descriptors: {before} then {descriptors()}; resident: {resident >> 20} MiB, then {growth >> 20} more")
+    print(f"in each {sessions} sessions the heap grew by {heap} bytes, and at least these: {grown.most_common(5)}")
+    assert {name: count for name, count in grown.items() if count >= sessions} == {}
+    assert min(heap) < HEAP_BYTES_PER_SESSION * sessions
+    assert "Call" not in censuses[-1]["found_in_cycles"], "requests, and their TLS buffers, wait for the collector"
+    assert growth < RESIDENT_CEILING
     assert len(server.net_connections("tcp")) < 20
     assert list(inn.data.glob("volumes/*")) == list(inn.data.glob("logs/*")) == []
