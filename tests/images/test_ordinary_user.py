@@ -2,7 +2,7 @@ import os
 import subprocess
 import sys
 
-from tests.sandbox.test_host import PROJECT, become_an_ordinary_user
+from tests.sandbox.harness import PROJECT, become_an_ordinary_user
 
 UNUSED_FOLDERS = ("HOME", "HYPOTHESIS_STORAGE_DIRECTORY")
 

@@ -2,6 +2,7 @@
 
 import asyncio
 import json
+import os
 import sys
 import textwrap
 import uuid
@@ -13,7 +14,9 @@ from pathlib import Path
 import aiohttp
 
 from innkeep.sandbox.interface import AGENT_PORT, HOME, Launch, Limits, Program
+from innkeep.sandbox.namespaces.guest import kernel
 
+PROJECT = Path(__file__).parents[2]
 MIB = 1024 * 1024
 AGENT = Path(__file__).with_name("agent.py").read_text()
 ENVIRONMENT = {"PATH": "/venv/bin:/usr/bin:/bin", "HOME": HOME, "PORT": str(AGENT_PORT), "LANG": "C.UTF-8"}
@@ -77,6 +80,22 @@ def host_processes(marker, file="cmdline"):
             if marker.encode() in path.read_bytes():
                 found.append(int(path.parent.name))
     return found
+
+
+def become_an_ordinary_user(uid=60777):
+    """Whatever closed folder holds the interpreter or the project becomes that user's mode-700 home."""
+    kernel.unshare(kernel.NEW_MOUNTS)
+    kernel.keep_mounts_to_ourselves()
+    needed = {path: kernel.detached_mount(path) for path in sorted({PROJECT, Path(sys.prefix), Path(sys.base_prefix)})}
+    for path, mount in needed.items():
+        for folder in reversed(path.parents):
+            if folder.exists() and not folder.stat().st_mode & 0o001 and folder.stat().st_uid != uid:
+                kernel.mount("tmpfs", str(folder), 0, f"mode=700,uid={uid},gid={uid}")
+        path.mkdir(parents=True, exist_ok=True)
+        kernel.attach_mount(mount, path)
+    os.setgroups([])
+    os.setgid(uid)
+    os.setuid(uid)
 
 
 class Session:

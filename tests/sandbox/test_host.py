@@ -5,15 +5,10 @@ import pickle
 import subprocess
 import sys
 import uuid
-from pathlib import Path
 
 import pytest
 
-from innkeep.sandbox.namespaces.guest import kernel
-from tests.sandbox.harness import host_processes, until
-
-PROJECT = Path(__file__).parents[2]
-ORDINARY_USER = 60777
+from tests.sandbox.harness import PROJECT, become_an_ordinary_user, host_processes, until
 
 SERVER = """
 import asyncio, pathlib, pickle, sys
@@ -54,22 +49,6 @@ async def test_everything_dies_with_a_killed_server(kind, program, tmp_path):
             server.kill()
     assert len(started) >= 4
     await until(lambda: not started & set(host_processes("\0")))
-
-
-def become_an_ordinary_user():
-    """Whatever closed folder holds the interpreter or the project becomes that user's mode-700 home."""
-    kernel.unshare(kernel.NEW_MOUNTS)
-    kernel.keep_mounts_to_ourselves()
-    needed = {path: kernel.detached_mount(path) for path in sorted({PROJECT, Path(sys.prefix), Path(sys.base_prefix)})}
-    for path, mount in needed.items():
-        for folder in reversed(path.parents):
-            if folder.exists() and not folder.stat().st_mode & 0o001 and folder.stat().st_uid != ORDINARY_USER:
-                kernel.mount("tmpfs", str(folder), 0, f"mode=700,uid={ORDINARY_USER},gid={ORDINARY_USER}")
-        path.mkdir(parents=True, exist_ok=True)
-        kernel.attach_mount(mount, path)
-    os.setgroups([])
-    os.setgid(ORDINARY_USER)
-    os.setuid(ORDINARY_USER)
 
 
 def test_the_suite_passes_as_an_ordinary_user():

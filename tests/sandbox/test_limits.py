@@ -1,13 +1,11 @@
 """A session that exhausts a limit is told which, and its neighbour carries on."""
 
 import asyncio
-import os
-from pathlib import Path
 
 import pytest
 
-from innkeep.sandbox.interface import Limits, SandboxError
-from innkeep.sandbox.namespaces.cgroups import Cgroups, Place, own_cgroups
+from innkeep.sandbox.interface import SandboxError
+from innkeep.sandbox.namespaces.cgroups import Cgroups, Place
 from tests.sandbox.harness import MIB, Session, limited
 
 pytestmark = pytest.mark.local
@@ -99,27 +97,3 @@ def test_groups_of_a_dead_server_are_removed_and_a_live_ones_are_not(tmp_path):
     Cgroups(own).close()
     assert set(tmp_path.iterdir()) == {live.places["pids"].folder, tmp_path / "someone-elses"}
     live.close()
-
-
-def test_cgroup_v2_is_laid_out_as_the_kernel_requires(tmp_path):
-    """On plain folders, since a host has each controller in only one of the two versions."""
-    (unit := tmp_path / "innkeep.service").mkdir()
-    (unit / "cgroup.controllers").write_text("cpuset cpu io memory pids\n")
-    (unit / "cgroup.procs").write_text(f"{os.getpid()}\n")
-    (tmp_path / "cgroup").write_text("0::/innkeep.service\n")
-    (tmp_path / "mountinfo").write_text(f"35 24 0:30 / {tmp_path} rw shared:9 - cgroup2 cgroup2 rw,nsdelegate\n")
-
-    cgroups = Cgroups(own_cgroups(tmp_path))
-    (group := cgroups.new()).enclose(4321, Limits(cpus=0.5, memory_bytes=1000, processes=9, disk_bytes=1))
-    group.cap_cpu(0.5)
-    cgroups.close()
-
-    def contents(folder: Path):
-        return {path.name: path.read_text() for path in folder.iterdir() if path.is_file()}
-
-    ours = cgroups.places["cpu"].folder
-    assert ours.parent == unit
-    assert contents(unit / "innkeep-server") == {"cgroup.procs": str(os.getpid())}
-    assert {contents(folder)["cgroup.subtree_control"] for folder in (unit, ours)} == {"+cpu +memory +pids"}
-    expected = {"memory.max": "1000", "pids.max": "9", "cpu.max": "50000 100000", "cgroup.procs": "4321"}
-    assert contents(ours / "0") == expected

@@ -95,7 +95,7 @@ class Cgroups:
 
     def _claim(self, own: Place, name: str, controllers: list[Controller]) -> None:
         if own.version == 2:
-            _leave_for_a_leaf(own.folder)
+            _vacate(own.folder)
             _delegate(own.folder, controllers)
         turn = _lock(own.folder, fcntl.LOCK_EX)
         try:
@@ -111,13 +111,13 @@ class Cgroups:
             _delegate(own.folder / name, controllers)
 
 
-def own_cgroups(proc: Path = Path("/proc/self")) -> dict[Controller, Place]:
+def own_cgroups() -> dict[Controller, Place]:
     """Where this process is, for each controller that it has."""
     places: dict[Controller, Place] = {}
     with suppress(OSError):
-        for line in (proc / "cgroup").read_text().splitlines():
+        for line in Path("/proc/self/cgroup").read_text().splitlines():
             _, names, path = line.split(":", 2)
-            for folder in _mounted_at(proc, names, Path(path)):
+            for folder in _mounted_at(names, Path(path)):
                 if names:
                     place, available = Place(1, folder), names.split(",")
                 else:
@@ -127,8 +127,8 @@ def own_cgroups(proc: Path = Path("/proc/self")) -> dict[Controller, Place]:
     return places
 
 
-def _mounted_at(proc: Path, names: str, path: Path) -> Iterator[Path]:
-    for line in (proc / "mountinfo").read_text().splitlines():
+def _mounted_at(names: str, path: Path) -> Iterator[Path]:
+    for line in Path("/proc/self/mountinfo").read_text().splitlines():
         fields = line.split()
         root, point, kind, options = fields[3], fields[4], fields[-3], fields[-1].split(",")
         matches = kind == "cgroup" and names.split(",")[0] in options if names else kind == "cgroup2"
@@ -136,11 +136,36 @@ def _mounted_at(proc: Path, names: str, path: Path) -> Iterator[Path]:
             yield point / path.relative_to(root)
 
 
-def _leave_for_a_leaf(own: Path) -> None:
-    """In v2 a group with processes of its own cannot limit its children. Others' processes are not ours to move."""
-    if (own / "cgroup.procs").read_text().split() == [str(os.getpid())]:
-        (own / _SERVER_LEAF).mkdir(exist_ok=True)
-        _write(own / _SERVER_LEAF / "cgroup.procs", os.getpid())
+def _vacate(own: Path) -> None:
+    """In v2 only the root may both have processes and limit its children, so the server moves down into a leaf.
+
+    So do those that launched it, such as `uv run` or a container's init. Other processes are not ours to move.
+    """
+    if not (own / "cgroup.type").exists():  # the root
+        return
+    if own.suffix in (".service", ".scope") and not _is_delegated(own):
+        # Root could write here, but systemd would stop the whole unit when one sandbox ran out of memory.
+        raise PermissionError(f"systemd has not delegated {own}")
+    residents = set(map(int, (own / "cgroup.procs").read_text().split()))
+    if not residents <= set(_lineage()):
+        raise PermissionError(f"{own} has other processes")
+    (own / _SERVER_LEAF).mkdir(exist_ok=True)
+    for pid in residents:
+        _write(own / _SERVER_LEAF / "cgroup.procs", pid)
+
+
+def _is_delegated(unit: Path) -> bool:
+    """systemd marks such a group. Older releases show the mark only to root, but give the group to its user."""
+    marked = {"user.delegate", "trusted.delegate"}.intersection(os.listxattr(unit))
+    return bool(marked) or unit.stat().st_uid != unit.parent.stat().st_uid
+
+
+def _lineage() -> Iterator[int]:
+    pid = os.getpid()
+    with suppress(OSError):  # /proc may hide other users' processes.
+        while pid:
+            yield pid
+            pid = int(Path(f"/proc/{pid}/stat").read_bytes().rpartition(b")")[2].split()[1])
 
 
 def _delegate(folder: Path, controllers: list[Controller]) -> None:

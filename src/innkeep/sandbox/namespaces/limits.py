@@ -62,7 +62,7 @@ def describe(cgroups: Cgroups) -> list[Finding]:
         if place := cgroups.places.get(controller):
             findings.append(Finding(topic, "ok", f"Held by cgroup v{place.version}."))
         else:
-            cure = "For cgroups, run the server alone in a systemd unit with Delegate=yes."
+            cure = "For cgroups, run the server in a systemd unit of its own with Delegate=yes."
             findings.append(Finding(topic, "degraded", f"Held {fallbacks[controller]}. {cure}"))
     return [*findings, Finding("disk limit", "ok", "Held by counting a session's files, and an rlimit on each.")]
 

@@ -85,13 +85,15 @@ class Qemu:
         raise BrokenLink("QEMU ended")
 
 
+def emulation() -> tuple[list[str], str]:
+    """QEMU's arguments for an emulated processor, and the kernel's options that go with it."""
+    # New enough for the wheels on PyPI, and without AVX, which is slower to emulate than to do without.
+    processor = ["-accel", f"tcg,tb-size={_TRANSLATION_CACHE_MIB}", "-cpu", "Westmere,+rdrand"]
+    return processor, f"{_EMULATED_OPTIONS} tsc_early_khz={_time_stamp_khz()}"
+
+
 def _arguments(machine: Any, link: int, control: int) -> list[str]:
-    if machine["kvm"]:
-        processor, options = ["-accel", "kvm", "-cpu", "host"], ""
-    else:
-        # New enough for the wheels on PyPI, and without AVX, which is slower to emulate than to do without.
-        processor = ["-accel", f"tcg,tb-size={_TRANSLATION_CACHE_MIB}", "-cpu", "Westmere,+rdrand"]
-        options = f"{_EMULATED_OPTIONS} tsc_early_khz={_time_stamp_khz()}"
+    processor, options = (["-accel", "kvm", "-cpu", "host"], "") if machine["kvm"] else emulation()
     arguments = [
         *(machine["qemu"], "-machine", "microvm,rtc=on", *processor, "-S"),
         *("-smp", str(machine["processors"]), "-m", f"{machine['memory_mib']}M"),
