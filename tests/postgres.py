@@ -17,20 +17,21 @@ PASSWORD = "open-sesame-4711"
 
 
 class PostgresServer:
-    def __init__(self, *, password=False, durable=False):
+    def __init__(self, *, password=False, durable=False, host="127.0.0.1"):
         self._folder = Path(tempfile.mkdtemp(prefix="innkeep-postgres-"))
         self._user = "postgres" if os.geteuid() == 0 else None  # it refuses to run as root
-        with socket.create_server(("127.0.0.1", 0)) as free:
+        with socket.create_server((host, 0)) as free:
             self.port = free.getsockname()[1]
-        self.url = f"postgresql://innkeep{f':{PASSWORD}' if password else ''}@127.0.0.1:{self.port}/postgres"
+        self.url = f"postgresql://innkeep{f':{PASSWORD}' if password else ''}@{host}:{self.port}/postgres"
         self._method = "scram-sha-256" if password else "trust"
-        self._options = f"-p {self.port} -h 127.0.0.1 -k '' -N 300 -c fsync={'on' if durable else 'off'}"
+        self._options = f"-p {self.port} -h {host} -k '' -N 300 -c fsync={'on' if durable else 'off'}"
 
     def __enter__(self):
         (self._folder / "password").write_text(PASSWORD)
         if self._user:
             shutil.chown(self._folder, self._user)
         self._run("initdb", "-NU", "innkeep", "-E", "UTF8", "--no-locale", "-A", self._method, "--pwfile", "password")
+        (self._folder / "data/pg_hba.conf").write_text(f"host all all samenet {self._method}")
         self.start()
         return self
 

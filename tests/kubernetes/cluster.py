@@ -87,9 +87,11 @@ class Cluster:
 
     def load(self, name, files, **settings):
         """Put an image on the node."""
-        archive = images.write_image(self.folder / uuid.uuid4().hex, name, files, **settings)
+        self.ctr("images", "import", images.write_image(self.folder / uuid.uuid4().hex, name, files, **settings))
+
+    def ctr(self, *arguments):
         ctr = [self.tools / "debian/usr/bin/ctr", "--address", self.folder / "containerd.sock", "--namespace", "k8s.io"]
-        subprocess.run([*ctr, "images", "import", archive], check=True, stdout=subprocess.DEVNULL)
+        subprocess.run([*ctr, *arguments], check=True, stdout=subprocess.DEVNULL)
 
     def push(self, name, files, **settings):
         """Put an image in the registry, and return its name."""

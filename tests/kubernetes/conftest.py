@@ -5,7 +5,13 @@ from tests.sandbox.harness import build
 from tests.support import SAMPLE_AGENTS
 
 if not HAS_CLUSTER:
-    collect_ignore = ["test_pods.py", "test_images.py", "test_server.py", "test_several_servers.py"]
+    collect_ignore = [
+        "test_pods.py",
+        "test_images.py",
+        "test_deployments.py",
+        "test_server.py",
+        "test_several_servers.py",
+    ]
 
 
 @pytest.fixture(scope="session")
