@@ -1,6 +1,8 @@
 """What a machine promises beyond the contract in tests/sandbox."""
 
+import asyncio
 import os
+import shutil
 import time
 from dataclasses import replace
 from pathlib import Path
@@ -9,7 +11,7 @@ import pytest
 
 from innkeep.sandbox.interface import SandboxError
 from innkeep.sandbox.vm.backend import VmBackend
-from tests.sandbox.harness import MIB, Session, holders_of_volume, host_processes, limited
+from tests.sandbox.harness import MIB, Session, holders_of_volume, host_processes, limited, until
 
 OWN_KERNEL = "'reboot=t' in Path('/proc/cmdline').read_text()"
 
@@ -41,6 +43,42 @@ async def test_each_restored_machine_has_fresh_entropy_and_the_right_time(open_b
         drawn += values
         await session.sandbox.stop(0)
     assert len(set(drawn)) == 6
+
+
+@pytest.fixture
+def unsaved(vm_program, tmp_path):
+    """As after an upgrade of the kernel."""
+    copy = shutil.copytree(vm_program.folder, tmp_path / "program", True, shutil.ignore_patterns("snapshots"))
+    return replace(vm_program, folder=copy)
+
+
+async def test_sessions_start_and_stop_while_a_snapshot_is_made_again(open_backend, unsaved, monkeypatch):
+    backend, may_save = open_backend(), asyncio.Event()
+    save = backend._save
+
+    async def save_when_told(*arguments):
+        await may_save.wait()
+        await save(*arguments)
+
+    monkeypatch.setattr(backend, "_save", save_when_told)
+    early = await Session.start(backend, unsaved)
+    await early.status("its snapshot is being made again")
+    await early.sandbox.stop(0)
+    await early.volume.destroy()
+
+    may_save.set()
+    await until(lambda: list(unsaved.folder.glob("snapshots/[0-9a-f]*")), 300)
+    assert (await Session.start(backend, unsaved)).lines("status") == []
+
+
+async def test_releasing_a_program_ends_the_making_of_its_snapshot(open_backend, unsaved, tmp_path):
+    backend = open_backend()
+    starting = asyncio.create_task(Session.start(backend, unsaved, ready=False))
+    await until(lambda: host_processes(f"{tmp_path}/data/volumes/.errand", "mountinfo") and backend._saving)
+    await backend.release(unsaved.id)
+    assert not host_processes(f"{tmp_path}/data/volumes/.errand", "mountinfo")
+    assert list(unsaved.folder.glob("snapshots/*")) == []
+    await starting
 
 
 async def test_qemu_is_confined(open_backend, vm_program):

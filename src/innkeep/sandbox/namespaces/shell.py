@@ -89,7 +89,7 @@ class Shell:
         self.far_end.close()
         pid = await greeting(self._channel)
         self.pid, self._pidfd = pid, os.pidfd_open(pid)
-        await _to_thread_to_the_end(self._inspect, limits, parent)
+        await to_thread_to_the_end(self._inspect, limits, parent)
 
     def _inspect(self, limits: Limits, parent: int) -> None:
         confinement.check(self.pid, parent=parent)
@@ -143,7 +143,7 @@ async def greeting(channel: socket.socket) -> int:
     return int(_CREDENTIALS.unpack(ancillary[0][2])[0])
 
 
-async def _to_thread_to_the_end(function: Any, *arguments: Any) -> None:
+async def to_thread_to_the_end(function: Any, *arguments: Any) -> None:
     """When cancelled, wait for the thread, so that clean-up comes after what it makes."""
     work = asyncio.ensure_future(asyncio.to_thread(function, *arguments))
     try:

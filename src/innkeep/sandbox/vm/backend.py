@@ -1,11 +1,9 @@
 """The back end for this host: a machine for each session that must have one, and namespaces for the others."""
 
 import asyncio
-import os
 import shutil
 import tempfile
 import uuid
-from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
@@ -16,11 +14,10 @@ from innkeep.sandbox.images import Image
 from innkeep.sandbox.interface import Finding, Launch, Program, Sandbox, SandboxError, StartMode
 from innkeep.sandbox.namespaces import NamespaceBackend, lessons, template
 from innkeep.sandbox.namespaces.backend import host_fault
-from innkeep.sandbox.namespaces.bubblewrap import hand_over
 from innkeep.sandbox.namespaces.guest import messages
 from innkeep.sandbox.namespaces.guest.init import INHERITED_FD
 from innkeep.sandbox.namespaces.running import shared_environment
-from innkeep.sandbox.namespaces.shell import LastWords, Shell, channel_pair, guest_command
+from innkeep.sandbox.namespaces.shell import LastWords, Shell, channel_pair, guest_command, to_thread_to_the_end
 from innkeep.sandbox.namespaces.template import Unforkable
 from innkeep.sandbox.namespaces.view import SCRATCH
 from innkeep.sandbox.vm import snapshots
@@ -45,12 +42,13 @@ class VmBackend(NamespaceBackend):
         self._kvm_fault: str | None = None
         """Empty once KVM is known to work."""
         self._probing = asyncio.Lock()
-        self._saving: defaultdict[str, asyncio.Lock] = defaultdict(asyncio.Lock)
+        self._saving: dict[str, asyncio.Task[None]] = {}
         self._unsavable: dict[str, str] = {}
 
     async def prepare(self, trial: Launch) -> StartMode:
         if not self._needs_machine(program := trial.program):
             return await super().prepare(trial)
+        await self.release(program.id)
         try:
             machine = await self._machine(program)
             self._require_forkable(program)
@@ -60,7 +58,10 @@ class VmBackend(NamespaceBackend):
 
             lesson = await lessons.learn(trial, start_trial, patience=_PATIENCE)
             await asyncio.to_thread(lessons.remember, program, lesson)
-            await self._snapshot(machine)
+            _, folder = await self._snapshot(machine)
+            if saving := self._saving.get(program.id):
+                await asyncio.wait([saving])
+            self._require_snapshot(program, folder)
         except Unforkable as reason:
             return StartMode("cold", str(reason))
         except OSError as error:
@@ -83,8 +84,13 @@ class VmBackend(NamespaceBackend):
             raise host_fault(error) from error
 
     async def release(self, program_id: str) -> None:
+        await self._stop_saving(program_id)
         self._unsavable.pop(program_id, None)
         await super().release(program_id)
+
+    async def close(self) -> None:
+        await asyncio.gather(*map(self._stop_saving, list(self._saving)))
+        await super().close()
 
     async def diagnose(self) -> Sequence[Finding]:
         findings = await super().diagnose()
@@ -132,7 +138,9 @@ class VmBackend(NamespaceBackend):
             return self._kvm_fault
 
     async def _restore(self, machine: Machine, launch: Launch) -> RunningMachine:
+        # Saving may take minutes. A start that waited for it would hold up stopping and erasing its session too.
         machine, folder = await self._snapshot(machine)
+        self._require_snapshot(launch.program, folder)
         if name := template.fixed_variable(launch.program, snapshots.reads(folder), launch.environment):
             raise Unforkable(f"this session sets {name}, which is read on import")
         try:
@@ -142,22 +150,33 @@ class VmBackend(NamespaceBackend):
             raise Unforkable(f"its snapshot could not be restored. {error}") from error
 
     async def _snapshot(self, machine: Machine) -> tuple[Machine, Path]:
-        """The program's snapshot, made now if it is missing or stale, and the machine that it fits."""
+        """The machine that fits the program's snapshot, and its folder. If that is missing, saving begins."""
         program = machine.program
         lesson = await asyncio.to_thread(lessons.recall, program)
         if "mapped" not in lesson:
             raise Unforkable("it was deployed to run in namespaces; deploy it again")
         machine = replace(machine, pinned_bytes=sum(lesson["mapped"].values()))
         folder = await asyncio.to_thread(snapshots.folder_for, machine, lesson["mapped"])
-        async with self._saving[program.id]:
-            if program.id not in self._unsavable and not folder.exists():
-                try:
-                    await self._save(machine, lesson, folder)
-                except (Unforkable, SandboxError) as reason:
-                    self._unsavable[program.id] = str(reason)
-        if not folder.exists():
-            raise Unforkable(self._unsavable[program.id])
+        if not folder.exists() and program.id not in self._saving.keys() | self._unsavable.keys():
+            self._saving[program.id] = saving = asyncio.create_task(self._try_to_save(machine, lesson, folder))
+            saving.add_done_callback(lambda _: self._saving.pop(program.id))
         return machine, folder
+
+    def _require_snapshot(self, program: Program, folder: Path) -> None:
+        if not folder.exists():
+            raise Unforkable(self._unsavable.get(program.id, "its snapshot is being made again"))
+
+    async def _try_to_save(self, machine: Machine, lesson: Any, folder: Path) -> None:
+        try:
+            await self._save(machine, lesson, folder)
+        except (Unforkable, SandboxError, OSError) as error:
+            self._unsavable[machine.program.id] = str(host_fault(error) if isinstance(error, OSError) else error)
+
+    async def _stop_saving(self, program_id: str) -> None:
+        if saving := self._saving.get(program_id):
+            if not saving.cancelling():
+                saving.cancel()
+            await asyncio.wait([saving])
 
     async def _save(self, machine: Machine, lesson: Any, folder: Path) -> None:
         program = machine.program
@@ -172,10 +191,8 @@ class VmBackend(NamespaceBackend):
             (draft := Path(scratch, "draft")).mkdir(0o700)
             with (draft / "state").open("wb") as state:
                 report = await self._errand(machine, plan, _SNAPSHOT_SECONDS, [state.fileno()])
-                await asyncio.to_thread(os.fsync, state.fileno())
             template.check_report(program, lesson, report)
-            await asyncio.to_thread(hand_over, draft)
-            await asyncio.to_thread(snapshots.keep, draft, folder, report["reads"])
+            await to_thread_to_the_end(snapshots.keep, draft, folder, report["reads"])
 
     async def _errand(self, machine: Machine, plan: Any, seconds: float, fds: Sequence[int] = ()) -> Any:
         """Run a machine that belongs to no session, for its one report."""

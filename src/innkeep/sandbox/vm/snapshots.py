@@ -2,12 +2,14 @@
 
 import hashlib
 import json
+import os
 import platform
 import shutil
 from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
+from innkeep.sandbox.namespaces.bubblewrap import hand_over
 from innkeep.sandbox.vm.machine import Machine, lent_files, own_code
 
 # Servers that share a program may differ, and an upgrade may be undone.
@@ -35,6 +37,9 @@ def reads(folder: Path) -> Any:
 
 
 def keep(draft: Path, folder: Path, variables: Any) -> None:
+    with (draft / "state").open("rb") as state:
+        os.fsync(state)
+    hand_over(draft)
     (draft / "reads.json").write_text(json.dumps(variables))
     if not folder.exists():
         draft.rename(folder)
