@@ -1,7 +1,5 @@
 """The whole server, with stock clients and the stock SDK, under the service account that deploy/base ships."""
 
-
-
 from tests.kubernetes import images
 from tests.kubernetes.support import INVOCATIONS, wait_until_active
 from tests.support import SAMPLE_AGENTS, said, until

@@ -25,6 +25,9 @@ BEAT_SECONDS = 0.5
 # Silence is counted in the watcher's own beats, so time for which the database is away or stalled does not count.
 SILENT_BEATS = 10
 SILENCE_SECONDS = BEAT_SECONDS * SILENT_BEATS
+# A server whose port has closed as well is not merely slow. It listens for as long as it holds any session.
+SILENT_BEATS_IF_CLOSED = 2
+_KNOCK_SECONDS = BEAT_SECONDS / 2
 
 
 @dataclass(frozen=True)
@@ -73,10 +76,21 @@ class Membership:
             raise
         self._silence = Counter({seen: self._silence[seen] + 1 for seen in beats.items()})
         for (server_id, count), times_seen in self._silence.items():
-            if times_seen > SILENT_BEATS and await self._expel(server_id, count):
+            closed = times_seen == SILENT_BEATS_IF_CLOSED + 1 and await self._has_closed(server_id)
+            if (closed or times_seen > SILENT_BEATS) and await self._expel(server_id, count):
                 logger.warning("a silent server was expelled", extra={"server": server_id})
                 del beats[server_id]
         return set(beats)
+
+    async def _has_closed(self, server_id: str) -> bool:
+        if member := await self._run(lambda db: db.execute(select(servers).filter_by(id=server_id)).first()):
+            try:
+                async with asyncio.timeout(_KNOCK_SECONDS):
+                    _, writer = await asyncio.open_connection(member.host, member.port)
+                writer.close()
+            except OSError as error:
+                return isinstance(error, ConnectionRefusedError)
+        return False
 
     async def _expel(self, server_id: str, beats: int) -> bool:
         expel = servers.delete().filter_by(id=server_id, beats=beats)
