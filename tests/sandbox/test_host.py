@@ -2,13 +2,15 @@
 
 import os
 import pickle
+import resource
 import subprocess
 import sys
 import uuid
+from contextlib import ExitStack
 
 import pytest
 
-from tests.sandbox.harness import PROJECT, become_an_ordinary_user, host_processes, until
+from tests.sandbox.harness import PROJECT, Session, become_an_ordinary_user, host_processes, until
 
 SERVER = """
 import asyncio, pathlib, pickle, sys
@@ -64,3 +66,16 @@ def test_the_suite_passes_as_an_ordinary_user():
         text=True,
     )
     assert run.returncode == 0, run.stdout[-5000:] + run.stderr
+
+
+@pytest.mark.local
+async def test_a_server_with_many_descriptors_open_runs_sessions_and_hears_how_they_end(backend, program):
+    """A cold sandbox inherits its channel under the server's number, and select() takes none above 1023."""
+    limits = resource.getrlimit(resource.RLIMIT_NOFILE)
+    with ExitStack() as held:
+        resource.setrlimit(resource.RLIMIT_NOFILE, (limits[1], limits[1]))
+        held.callback(resource.setrlimit, resource.RLIMIT_NOFILE, limits)
+        for _ in range(1024):
+            held.callback(os.close, os.open(os.devnull, os.O_RDONLY))
+        session = await Session.start(backend, program)
+        assert await session.run_to_death("os._exit(2)") == "exited with status 2"

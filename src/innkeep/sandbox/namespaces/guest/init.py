@@ -12,7 +12,7 @@ from . import kernel, messages
 
 # Where a cold command finds the descriptor that came with its order, if one did. Only a trial run has one.
 INHERITED_FD = 200
-_FENCE_SECONDS = 0.5
+_FENCE_MILLISECONDS = 500
 
 
 def await_order(channel: socket.socket) -> tuple[Any, list[int]]:
@@ -60,11 +60,14 @@ def _supervise(channel: socket.socket, agent: int, watched: set[signal.Signals],
         signal.set_wakeup_fd(signals_in, warn_on_full_buffer=False)
         signal.signal(signal.SIGINT, signal.SIG_IGN)
         signal.signal(signal.SIGCHLD, lambda *_: None)
-        signal.signal(signal.SIGTERM, lambda *_: os.kill(agent, signal.SIGTERM))
+        signal.signal(signal.SIGTERM, lambda *_: _terminate(agent))
         signal.pthread_sigmask(signal.SIG_UNBLOCK, watched)
         channel.send(b"running")
-        patience = _FENCE_SECONDS if fence else None
-        while channel.fileno() not in (ready := select.select([channel.fileno(), signals], [], [], patience)[0]):
+        # Not select(): the channel may have the number that it had in a busy server, and that takes none above 1023.
+        events = select.poll()
+        for fd in (channel.fileno(), signals):
+            events.register(fd, select.POLLIN)
+        while channel.fileno() not in (ready := dict(events.poll(_FENCE_MILLISECONDS if fence else None))):
             if fence and os.pread(fence["fd"], 64, 0).decode() != fence["mark"]:
                 break
             if ready:
@@ -73,8 +76,15 @@ def _supervise(channel: socket.socket, agent: int, watched: set[signal.Signals],
                 if ended[0] == agent:
                     channel.send(b"%d" % os.waitstatus_to_exitcode(ended[1]))
                     _end(0)
+    except Exception as error:
+        os.write(2, f"The sandbox's first process failed: {error!r}\n".encode())
     finally:
         _end(1)
+
+
+def _terminate(agent: int) -> None:
+    with suppress(ProcessLookupError):  # It has just been reaped, and its status is yet to be sent.
+        os.kill(agent, signal.SIGTERM)
 
 
 def _end(status: int) -> NoReturn:
