@@ -116,14 +116,15 @@ async def test_the_only_network_device_is_the_loopback(session):
 
 
 @pytest.mark.local
-async def test_a_data_folder_inside_a_mount_is_hidden_but_not_what_it_lends(open_backend, kind, program, tmp_path):
+async def test_a_data_folder_inside_a_mount_is_hidden_but_not_what_it_lends(open_backend, kind, tmp_path):
     tools = tmp_path / "tools"
     (tools / "data/lent").mkdir(parents=True)
     for name in ("public", "data/secret", "data/lent/file"):
         (tools / name).touch()
     backend = open_backend(kind, tools / "data")
     mounts = {str(tools): tools, str(tools / "data/lent"): tools / "data/lent"}
-    session = await Session.start(backend, replace(program, mounts=mounts))
+    await prepare(backend, program := build(tmp_path / "program", mounts=mounts))
+    session = await Session.start(backend, program)
     seen = await session.value(f"sorted(str(path.relative_to('{tools}')) for path in Path('{tools}').rglob('*'))")
     assert (seen, session.lines("status")) == (["data", "data/lent", "data/lent/file", "public"], [])
 
