@@ -11,6 +11,7 @@ from contextlib import suppress
 from typing import Any
 
 from . import environment, init, kernel, messages
+from .connections import share_connections
 from .entry import Entry
 from .randomness import Generators
 from .trial import dependencies
@@ -41,6 +42,7 @@ def main(control: socket.socket, multiply: Callable[[socket.socket, Any], socket
             with suppress(Exception, SystemExit):  # The session will meet the same error, where it can handle it.
                 importlib.import_module(name)
         warming.warm(lesson["warming"])
+    share_connections()
     obstacle = _obstacle(lesson["modules"], control, plan["scratch"])
     fixed = set(reads) - set(lesson["changed"])
     messages.send(control, {"obstacle": obstacle, "reads": reads})
