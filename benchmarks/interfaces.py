@@ -1,6 +1,5 @@
 """Commands and console pages on an installation with 100,000 users and sessions, beside one with 20."""
 
-import shutil
 import subprocess
 import sys
 from collections.abc import Iterator
@@ -15,9 +14,9 @@ from benchmarks.scale import store_idle_sessions
 from innkeep.cli.console import sign_in_link
 from innkeep.client import Client
 from innkeep.db import Database
+from tests.browser import launch_chromium
 
 LARGE, SMALL, ROUNDS = 100_000, 20, 3
-BROWSER_FLAGS = ["--disable-background-networking", "--disable-component-update", "--disable-sync", "--disable-quic"]
 COMMANDS = [
     "--help",
     "keys list",
@@ -88,7 +87,7 @@ def measure() -> Iterator[Row]:
             yield _row(f"`innkeep {title}`", *interleaved(*runs, rounds=ROUNDS, warm_up=0))
 
         playwright = stack.enter_context(sync_playwright())
-        browser = playwright.chromium.launch(executable_path=shutil.which("chromium"), args=BROWSER_FLAGS)
+        browser = launch_chromium(playwright)
         tabs = [browser.new_page(ignore_https_errors=True) for _ in servers]
         for tab, server in zip(tabs, servers, strict=True):
             with Client(server.connection) as client:

@@ -7,6 +7,7 @@ from urllib.parse import urlsplit
 
 DEFAULT_DATA = Path(".innkeep")
 PROJECT_PATH = "/api/projects/default"
+SERVER_FILE = "server.json"  # in the data folder, while a server runs: its endpoint and local keys
 MEBIBYTE = 1 << 20
 DAY = 86_400
 _NEVER_HOLD_COMMAS = ("hostname", "oidc_issuer", "oidc_audience", "egress_private_hosts", "insecure_registry")

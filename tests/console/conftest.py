@@ -1,4 +1,3 @@
-import shutil
 from contextlib import closing
 
 import pytest
@@ -6,16 +5,16 @@ from playwright.sync_api import expect, sync_playwright
 
 from innkeep.cli.console import sign_in_link
 from innkeep.client import Client
+from tests.browser import launch_chromium
 
 PATIENCE_MS = 120_000
-OFFLINE = ["--disable-background-networking", "--disable-component-update", "--disable-sync", "--disable-quic"]
 
 
 @pytest.fixture(scope="module")
 def browser():
     expect.set_options(timeout=PATIENCE_MS)
     with sync_playwright() as playwright:
-        yield playwright.chromium.launch(executable_path=shutil.which("chromium"), args=OFFLINE)
+        yield launch_chromium(playwright)
 
 
 @pytest.fixture

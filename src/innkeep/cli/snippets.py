@@ -4,7 +4,8 @@ import shlex
 from pathlib import Path
 
 from innkeep.agents.manifest import Manifest
-from innkeep.client.connection import CA_FILE, SERVER_FILE
+from innkeep.client.connection import CA_FILE
+from innkeep.settings import SERVER_FILE
 
 _RESPONSES = """
 # From a shell:  innkeep invoke {agent} Hello --user alice --data {shell_data}

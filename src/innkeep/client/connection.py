@@ -7,9 +7,8 @@ from pathlib import Path
 from typing import Self
 from urllib.parse import urlsplit
 
-from innkeep.settings import PROJECT_PATH
+from innkeep.settings import PROJECT_PATH, SERVER_FILE
 
-SERVER_FILE = "server.json"
 CA_FILE = "ca.pem"
 
 

@@ -20,11 +20,9 @@ from innkeep.files import replace_file
 from innkeep.identity import Role
 from innkeep.server import listeners, log, tls
 from innkeep.services import Services
-from innkeep.settings import PROJECT_PATH, Settings
+from innkeep.settings import PROJECT_PATH, SERVER_FILE, Settings
 
 logger = logging.getLogger(__name__)
-
-CONNECTION_FILE = "server.json"
 
 
 def run(settings: Settings) -> None:
@@ -46,7 +44,7 @@ async def _serve(settings: Settings, database: Database, certificates: tls.Tls, 
     server = listeners.PublicServer(public_app(services), certificates.public, settings.drain_timeout, services.drain)
     for number in (signal.SIGTERM, signal.SIGINT):
         asyncio.get_running_loop().add_signal_handler(number, server.handle_exit, number, None)
-    connection_file, advertised = settings.data / CONNECTION_FILE, b""
+    connection_file, advertised = settings.data / SERVER_FILE, b""
     try:
         await services.start()
         endpoint = _endpoint(settings, listener.getsockname()[1])
