@@ -60,3 +60,13 @@ def test_a_cancelled_response_stays_cancelled(probe, ana):
     late = ("POST", f"/storage/responses/{made.id}", {"id": made.id, "status": "completed"})
     assert ask(ana, probe, late, session=made.agent_session_id) == [[200, {}]]
     assert responses.retrieve(made.id).status == "cancelled"
+
+
+def test_a_turn_that_has_read_its_history_cannot_add_another_users_item_to_it(probe, ana, bo):
+    anas, bos = ana.say(probe, "pass"), bo.say(probe, "pass")
+    code = f"""
+own = [item["id"] for item in await context.get_history()]
+new = {{"response": {{"id": context.response_id}}, "history_item_ids": [*own, {anas.output[0].id!r}]}}
+result = (await platform("POST", "/storage/responses", new))[0]
+"""
+    assert said(bo.say(probe, code, previous_response_id=bos.id))["result"] == 404

@@ -13,13 +13,14 @@ from innkeep.agents.versions import Version
 from innkeep.db import Connection
 from innkeep.db.paging import Page, Paging, read_page
 from innkeep.db.rows import Row, as_record
+from innkeep.db.statement import Statement
 from innkeep.db.tables.agents import agents
 from innkeep.errors import Conflict, Invalid, NotFound
 from innkeep.ids import new_id
 from innkeep.wire import Id, Json, validated
 
 LATEST = "@latest"
-_BY_NAME = select(agents).where(agents.c.name == bindparam("name"))
+_BY_NAME = Statement(select(agents).where(agents.c.name == bindparam("name")))
 
 
 class SelectionRule(BaseModel):
@@ -75,7 +76,7 @@ def _from_row(row: Row) -> Agent:
 
 
 def find(db: Connection, name: str) -> Agent | None:
-    row = db.execute(_BY_NAME, {"name": name}).first()
+    row = _BY_NAME.first(db, name=name)
     return _from_row(row) if row else None
 
 

@@ -12,6 +12,7 @@ from innkeep.agents.prompt_definition import PromptDefinition
 from innkeep.db import Connection
 from innkeep.db.paging import Page, Paging, read_page
 from innkeep.db.rows import Row, as_record
+from innkeep.db.statement import Statement
 from innkeep.db.tables.agents import agents, versions
 from innkeep.errors import Invalid, NotFound
 from innkeep.ids import new_id
@@ -19,7 +20,7 @@ from innkeep.sandbox.interface import StartMode
 from innkeep.wire import Json
 
 MAX_VERSIONS = 1000
-_BY_ID = select(versions).where(versions.c.id == bindparam("id"))
+_BY_ID = Statement(select(versions).where(versions.c.id == bindparam("id")))
 
 
 @dataclass(frozen=True)
@@ -52,6 +53,9 @@ class Version:
         if not (container := self.hosted.container_configuration):
             return None
         return f"{container.image.partition('@')[0]}@{self.image_digest}" if self.image_digest else container.image
+
+    def speaks(self, protocol: str) -> bool:
+        return any(declared["protocol"] == protocol for declared in self.definition["protocol_versions"])
 
     @property
     def reference(self) -> Json:
@@ -102,7 +106,7 @@ def from_row(row: Row) -> Version:
 
 
 def by_id(db: Connection, version_id: str) -> Version | None:
-    row = db.execute(_BY_ID, {"id": version_id}).first()
+    row = _BY_ID.first(db, id=version_id)
     return from_row(row) if row else None
 
 

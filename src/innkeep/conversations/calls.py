@@ -11,6 +11,7 @@ from sqlalchemy import ColumnElement, bindparam, func, or_, select
 from innkeep.db import Connection
 from innkeep.db.paging import Page, Paging, read_page
 from innkeep.db.rows import Row, as_record
+from innkeep.db.statement import Statement
 from innkeep.db.tables.between import calls
 from innkeep.errors import NotFound
 from innkeep.identity import Actor, Subject
@@ -18,11 +19,11 @@ from innkeep.wire import Json
 
 KEPT_BYTES = 64 << 10
 
-_INSERT = calls.insert()
-_FINISH = calls.update().where(calls.c.id == bindparam("this_id"))
-_KEEPS_CONTENT = select(calls.c.keeps_content).where(calls.c.id == bindparam("id"))
-_ANSWERED_BY = select(calls).where(calls.c.callee_turn_id == bindparam("turn_id"))
-_COUNT_UNDER = select(func.count()).where(calls.c.root_turn_id == bindparam("turn_id"))
+_INSERT = Statement(calls.insert().inline())
+_FINISH = Statement(calls.update().where(calls.c.id == bindparam("this_id")))
+_KEEPS_CONTENT = Statement(select(calls.c.keeps_content).where(calls.c.id == bindparam("id")))
+_ANSWERED_BY = Statement(select(calls).where(calls.c.callee_turn_id == bindparam("turn_id")))
+_COUNT_UNDER = Statement(select(func.count()).where(calls.c.root_turn_id == bindparam("turn_id")))
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -80,24 +81,24 @@ def as_kept(content: Any, *, keep: bool, size: int | None = None) -> Json:
 
 
 def add(db: Connection, record: Record) -> None:
-    db.execute(_INSERT, vars(record))
+    _INSERT.run(db, vars(record))
 
 
 def finish(db: Connection, call_id: str, ending: Ending) -> None:
-    keep = db.scalar(_KEEPS_CONTENT, {"id": call_id})
+    keep = _KEEPS_CONTENT.scalar(db, id=call_id)
     if keep is not None:
         output = None if ending.output is None else as_kept(ending.output, keep=keep, size=ending.size)
         values = {"status": ending.status, "error_code": ending.error_code, "output": output, "ended_at": time.time()}
-        db.execute(_FINISH, {"this_id": call_id, **values})
+        _FINISH.run(db, {"this_id": call_id, **values})
 
 
 def answered_by(db: Connection, turn_id: str) -> Record | None:
-    row = db.execute(_ANSWERED_BY, {"turn_id": turn_id}).first()
+    row = _ANSWERED_BY.first(db, turn_id=turn_id)
     return _from_row(row) if row else None
 
 
 def count_under(db: Connection, root_turn_ids: Collection[str]) -> int:
-    return sum(db.scalar(_COUNT_UNDER, {"turn_id": turn_id}) or 0 for turn_id in root_turn_ids)
+    return sum(_COUNT_UNDER.scalar(db, turn_id=turn_id) or 0 for turn_id in root_turn_ids)
 
 
 def count_rootless(db: Connection, subject: Subject, since: float) -> int:

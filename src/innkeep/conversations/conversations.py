@@ -7,6 +7,7 @@ from enum import Enum, auto
 from sqlalchemy import bindparam, select
 
 from innkeep.db import Connection
+from innkeep.db.statement import Statement
 from innkeep.db.tables.conversations import bindings, conversations, items, responses
 from innkeep.errors import NotFound
 from innkeep.grounds import Grounds
@@ -14,10 +15,12 @@ from innkeep.identity import Actor, Subject
 from innkeep.ids import new_wire_id
 from innkeep.wire import Json
 
-_BY_ID = select(conversations).where(conversations.c.id == bindparam("id"))
-_UPDATE = conversations.update().where(conversations.c.id == bindparam("this_id"))
-_BINDING = select(bindings.c.session_id, bindings.c.session_key).where(
-    bindings.c.conversation_id == bindparam("id"), bindings.c.agent_name == bindparam("agent")
+_BY_ID = Statement(select(conversations).where(conversations.c.id == bindparam("id")))
+_UPDATE = Statement(conversations.update().where(conversations.c.id == bindparam("this_id")))
+_BINDING = Statement(
+    select(bindings.c.session_id, bindings.c.session_key).where(
+        bindings.c.conversation_id == bindparam("id"), bindings.c.agent_name == bindparam("agent")
+    )
 )
 
 
@@ -71,9 +74,9 @@ def reach(db: Connection, actor: Actor, conversation_id: str, use: Use) -> Conve
     actor.reached(conversation.owner_id, conversation.id)
     if use in (Use.READ, Use.DELETE):
         return conversation
-    db.execute(_UPDATE, {"this_id": conversation_id, "used_at": time.time()})
+    _UPDATE.run(db, {"this_id": conversation_id, "used_at": time.time()})
     if conversation.unclaimed and (use is Use.TURN or actor.subject.user is not None):
-        db.execute(_UPDATE, {"this_id": conversation_id, "unclaimed": False, "owner_id": actor.subject.id})
+        _UPDATE.run(db, {"this_id": conversation_id, "unclaimed": False, "owner_id": actor.subject.id})
         db.execute(items.update().where(items.c.conversation_id == conversation_id).values(subject_id=actor.subject.id))
         return owned(db, actor.subject, conversation_id)
     return conversation
@@ -81,7 +84,7 @@ def reach(db: Connection, actor: Actor, conversation_id: str, use: Use) -> Conve
 
 def set_metadata(db: Connection, actor: Actor, conversation_id: str, metadata: dict[str, str]) -> Conversation:
     reach(db, actor, conversation_id, Use.WRITE)
-    db.execute(_UPDATE, {"this_id": conversation_id, "metadata": metadata})
+    _UPDATE.run(db, {"this_id": conversation_id, "metadata": metadata})
     return reach(db, actor, conversation_id, Use.READ)
 
 
@@ -99,7 +102,7 @@ def delete_unused(db: Connection, since: float) -> int:
 
 
 def binding(db: Connection, conversation_id: str, agent_name: str) -> Binding | None:
-    row = db.execute(_BINDING, {"id": conversation_id, "agent": agent_name}).first()
+    row = _BINDING.first(db, id=conversation_id, agent=agent_name)
     return Binding(*row) if row else None
 
 
@@ -118,7 +121,7 @@ def _may(actor: Actor, conversation: Conversation, use: Use) -> bool:
 
 
 def _find(db: Connection, conversation_id: str) -> Conversation | None:
-    row = db.execute(_BY_ID, {"id": conversation_id}).first()
+    row = _BY_ID.first(db, id=conversation_id)
     if row is None:
         return None
     return Conversation(row.id, row.owner_id, row.caller_id, row.unclaimed, row.metadata, row.created_at)

@@ -1,6 +1,6 @@
 """What came before a turn, as one agent may read it. History is derived from links, so storage stays linear."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from itertools import starmap
 from operator import itemgetter
 
@@ -11,7 +11,8 @@ from innkeep.conversations import items as item_records
 from innkeep.conversations.responses import Stored
 from innkeep.db import Connection
 from innkeep.db.paging import Page, Paging
-from innkeep.db.rows import Query, Row
+from innkeep.db.rows import Row
+from innkeep.db.statement import Statement, among
 from innkeep.db.tables.conversations import items
 from innkeep.db.tables.conversations import responses as response_rows
 from innkeep.errors import NotFound
@@ -19,7 +20,6 @@ from innkeep.identity import Subject
 from innkeep.kit import across_handoff
 from innkeep.wire import Json
 
-IDS_PER_QUERY = 5000
 _NO_END = 2**63 - 1
 
 
@@ -31,21 +31,24 @@ def _links(last_id: str | BindParameter[str]) -> CTE:
     return chain.union(select(*columns).join(chain, link.id == chain.c.previous_id))
 
 
-# Every turn runs these, and building a statement takes longer than running it.
 _LINKS = _links(bindparam("last_id"))
-_CONVERSATIONS_OF_CHAIN = (
+_CONVERSATIONS_OF_CHAIN = Statement(
     select(_LINKS.c.conversation_id, func.max(_LINKS.c.conversation_seen))
     .where(_LINKS.c.conversation_id.is_not(None))
     .group_by(_LINKS.c.conversation_id)
 )
 _BODY = case((items.c.agent_name == bindparam("no_bodies_of"), None), else_=items.c.body).label("body")
 _ITEMS = select(items.c.seq, items.c.id, items.c.agent_name, _BODY)
-_OF_CHAIN = _ITEMS.where(items.c.response_id.in_(select(_LINKS.c.id)))
-_OF_CONVERSATION = _ITEMS.where(items.c.conversation_id == bindparam("id"), items.c.seq <= bindparam("until"))
-_HAS_ID = items.c.id.in_(bindparam("ids", expanding=True))
+_OF_CHAIN = Statement(_ITEMS.where(items.c.response_id.in_(select(_LINKS.c.id))))
+_OF_CONVERSATION = Statement(
+    _ITEMS.where(items.c.conversation_id == bindparam("id"), items.c.seq <= bindparam("until"))
+)
+_HAS_ID = among(items.c.id, "ids")
 # The subject is checked afterwards: given the choice, SQLite would go through all of the subject's items.
-_BY_IDS = select(items.c.seq, items.c.id, items.c.subject_id, items.c.agent_name, items.c.body).where(_HAS_ID)
-_OWNERS = select(items.c.id, items.c.subject_id).where(_HAS_ID)
+_WITH_IDS = select(items.c.seq, items.c.id, items.c.subject_id, items.c.agent_name, items.c.body).where(_HAS_ID)
+_BY_IDS = Statement(_WITH_IDS)
+_BY_IDS_IN_SESSION = Statement(_WITH_IDS.join(response_rows).filter_by(session_key=bindparam("session_key")))
+_OWNERS = Statement(select(items.c.id, items.c.subject_id).where(_HAS_ID))
 
 
 def item_ids(
@@ -70,8 +73,8 @@ def retrieve(
 ) -> list[Json | None]:
     """In the order asked, with None for what is missing, someone else's, or kept from this reader."""
     found: dict[str, Json] = {}
-    query = _BY_IDS.join(response_rows).filter_by(session_key=only_of_session) if only_of_session else _BY_IDS
-    for row in sorted(_with_ids(db, query, ids), key=itemgetter(0)):
+    query = _BY_IDS_IN_SESSION if only_of_session else _BY_IDS
+    for row in sorted(query.all(db, ids=ids, session_key=only_of_session), key=itemgetter(0)):
         if row.subject_id == subject.id and row.id not in found and (item := _as_read_by(reader, row)):
             found[row.id] = item
     return [found.get(item_id) for item_id in ids]
@@ -89,7 +92,7 @@ def confine(
 
 def refuse_foreign(db: Connection, subject: Subject, ids: Sequence[str]) -> None:
     """An id that nobody holds passes: its item may have been deleted while the turn ran."""
-    held = list(_with_ids(db, _OWNERS, ids))
+    held = _OWNERS.all(db, ids=ids)
     if foreign := {item_id for item_id, _ in held} - {item_id for item_id, owner in held if owner == subject.id}:
         raise NotFound(f"The item {min(foreign)} does not exist for this user.")
 
@@ -116,18 +119,18 @@ def _before_turn(
     seen: dict[str, int] = {}
     if previous_id:
         responses.owned(db, subject, previous_id)
-        rows += db.execute(_OF_CHAIN, {"last_id": previous_id, "no_bodies_of": no_bodies_of}).all()
+        rows += _OF_CHAIN.all(db, last_id=previous_id, no_bodies_of=no_bodies_of)
         seen = _seen_by_chain(db, previous_id)
     if conversation_id:
         seen[conversations.owned(db, subject, conversation_id).id] = _NO_END
     for each, until in seen.items():
-        rows += db.execute(_OF_CONVERSATION, {"id": each, "until": until, "no_bodies_of": no_bodies_of}).all()
+        rows += _OF_CONVERSATION.all(db, id=each, until=until, no_bodies_of=no_bodies_of)
     return [row for _, row in sorted({row[0]: row for row in rows}.items())]
 
 
 def _seen_by_chain(db: Connection, last_id: str) -> dict[str, int]:
     """The conversations that a chain ran through, each with the `seq` of the last item that it saw there."""
-    return {each: until for each, until in db.execute(_CONVERSATIONS_OF_CHAIN, {"last_id": last_id})}  # noqa: C416
+    return {each: until for each, until in _CONVERSATIONS_OF_CHAIN.all(db, last_id=last_id)}  # noqa: C416
 
 
 def _chain(db: Connection, last_id: str | None) -> ColumnElement[bool]:
@@ -145,8 +148,3 @@ def _conversation_until(conversation_id: str | None, until: int) -> ColumnElemen
 def _as_read_by(reader: str, row: Row) -> Json | None:
     body: Json = row.body
     return body if row.agent_name == reader else across_handoff(body)
-
-
-def _with_ids(db: Connection, query: Query, ids: Sequence[str]) -> Iterator[Row]:
-    for start in range(0, len(ids), IDS_PER_QUERY):
-        yield from db.execute(query, {"ids": ids[start : start + IDS_PER_QUERY]}).all()

@@ -9,14 +9,15 @@ from innkeep.conversations.conversations import Conversation
 from innkeep.db import Connection
 from innkeep.db.paging import Page, Paging, read_page
 from innkeep.db.rows import Row
+from innkeep.db.statement import Statement
 from innkeep.db.tables.conversations import items
 from innkeep.errors import Invalid, NotFound
 from innkeep.ids import new_wire_id
 from innkeep.wire import Json
 
 ROLES = ("user", "assistant", "system", "developer")
-_LAST_SEQ = select(func.max(items.c.seq)).where(items.c.conversation_id == bindparam("id"))
-_ADOPT = items.update().where(items.c.conversation_id == bindparam("this_id"), items.c.agent_name.is_(None))
+_LAST_SEQ = Statement(select(func.max(items.c.seq)).where(items.c.conversation_id == bindparam("id")))
+_ADOPT = Statement(items.update().where(items.c.conversation_id == bindparam("this_id"), items.c.agent_name.is_(None)))
 
 
 def normalised(item: Json, related_id: str | None = None) -> Json:
@@ -61,11 +62,11 @@ def _askers(db: Connection, conversation: Conversation) -> dict[str, str]:
 
 
 def address_to(db: Connection, conversation_id: str, agent_name: str) -> None:
-    db.execute(_ADOPT, {"this_id": conversation_id, "agent_name": agent_name})
+    _ADOPT.run(db, {"this_id": conversation_id, "agent_name": agent_name})
 
 
 def last_seq(db: Connection, conversation_id: str | None) -> int:
-    return (conversation_id and db.scalar(_LAST_SEQ, {"id": conversation_id})) or 0
+    return (conversation_id and _LAST_SEQ.scalar(db, id=conversation_id)) or 0
 
 
 def page(

@@ -11,6 +11,7 @@ from innkeep.conversations import calls
 from innkeep.conversations import items as item_records
 from innkeep.db import Connection
 from innkeep.db.rows import Row, as_record
+from innkeep.db.statement import Statement
 from innkeep.db.tables.between import calls as call_rows
 from innkeep.db.tables.conversations import items, responses
 from innkeep.errors import Conflict, Invalid, NotFound, Refusal
@@ -21,11 +22,12 @@ from innkeep.wire import Json
 
 UNFINISHED = ("queued", "in_progress")
 _ISSUED_ID = re.compile(r"(ca)?resp_[0-9a-f]{32,50}")  # an agent may store a response under an id of its own
-_BY_ID = select(responses).where(responses.c.id == bindparam("id"))
-_UPDATE = responses.update().where(responses.c.id == bindparam("this_id"))
+_BY_ID = Statement(select(responses).where(responses.c.id == bindparam("id")))
+_UPDATE = Statement(responses.update().where(responses.c.id == bindparam("this_id")))
 _CALL_ANSWERED = select(call_rows.c.id).filter_by(callee_turn_id=bindparam("this_id")).scalar_subquery()
-_INSERT = responses.insert().values(answers_call=_CALL_ANSWERED).returning(responses)
-_OUTPUT = (
+_INSERT = Statement(responses.insert().values(answers_call=_CALL_ANSWERED).inline())
+_INSERT_ITEM = Statement(items.insert().inline())
+_OUTPUT = Statement(
     select(items.c.seq, items.c.id, items.c.body)
     .where(items.c.response_id == bindparam("id"), items.c.is_output)
     .order_by(items.c.seq)
@@ -67,7 +69,7 @@ def missing(response_id: str) -> NotFound:
 
 def find(db: Connection, response_id: str) -> Stored | None:
     """Whoever's it is."""
-    row = db.execute(_BY_ID, {"id": response_id}).first()
+    row = _BY_ID.first(db, id=response_id)
     return _from_row(row) if row else None
 
 
@@ -93,7 +95,7 @@ def reach(db: Connection, actor: Actor, response_id: str) -> Stored:
 
 
 def whole(db: Connection, stored: Stored) -> Json:
-    return {**stored.body, "output": [row.body for row in db.execute(_OUTPUT, {"id": stored.id})]}
+    return {**stored.body, "output": [row.body for row in _OUTPUT.all(db, id=stored.id)]}
 
 
 def find_whole(db: Connection, response_id: str) -> Json | None:
@@ -109,13 +111,12 @@ def reserve(db: Connection, place: Place, response: Json, call_id: str) -> None:
 def create(db: Connection, place: Place, response: Json, input_items: Sequence[Json]) -> None:
     if find(db, response["id"]) is None:
         stored = _insert(db, place, response, reserved=False, call_id=None)
-        _add_items(db, stored, input_items, is_output=False)
-        _add_items(db, stored, response.get("output") or [], is_output=True)
+        _add_items(db, stored, input_items, response.get("output") or [])
         return
     stored = owned(db, place.subject, response["id"], place.agent_name)
     if not stored.reserved:
         raise Conflict(f"The response {stored.id} already exists.")
-    _add_items(db, stored, input_items, is_output=False)
+    _add_items(db, stored, input_items, [])
     update(db, stored, response)
 
 
@@ -125,11 +126,10 @@ def update(db: Connection, stored: Stored, response: Json) -> None:
         return  # a late snapshot must not reopen a turn that has been settled
     if stored.body.get("status") == "cancelled" != response.get("status"):
         return  # nor undo a cancellation that the agent was too busy to hear of
-    db.execute(
-        _UPDATE, {"this_id": stored.id, "body": _without_output(response), "unfinished": unfinished, "reserved": False}
-    )
+    if (body := _without_output(response)) != stored.body or stored.reserved:
+        _UPDATE.run(db, {"this_id": stored.id, "body": body, "unfinished": unfinished, "reserved": False})
     # Output that is already stored keeps its place in the history.
-    output, before = response.get("output") or [], db.execute(_OUTPUT, {"id": stored.id}).all()
+    output, before = response.get("output") or [], _OUTPUT.all(db, id=stored.id)
     kept = 0
     for row, item in zip(before, output, strict=False):
         if row.id != item.get("id"):
@@ -139,7 +139,7 @@ def update(db: Connection, stored: Stored, response: Json) -> None:
         kept += 1
     if dropped := [row.seq for row in before[kept:]]:
         db.execute(items.delete().where(items.c.seq.in_(dropped)))
-    _add_items(db, stored, output[kept:], is_output=True)
+    _add_items(db, stored, [], output[kept:])
 
 
 def as_error(failure: Refusal) -> Json:
@@ -152,7 +152,7 @@ def settle(db: Connection, response_id: str, status: str, error: Json | None = N
     stored = find(db, response_id)
     if stored and stored.unfinished:
         body = {**stored.body, "status": status, "error": error}
-        db.execute(_UPDATE, {"this_id": response_id, "body": body, "unfinished": False})
+        _UPDATE.run(db, {"this_id": response_id, "body": body, "unfinished": False})
     return find_whole(db, response_id)
 
 
@@ -165,7 +165,7 @@ def unfinished_in(db: Connection, session_key: str) -> list[Stored]:
 
 
 def count_recovery(db: Connection, stored: Stored) -> None:
-    db.execute(_UPDATE, {"this_id": stored.id, "recoveries": stored.recoveries + 1})
+    _UPDATE.run(db, {"this_id": stored.id, "recoveries": stored.recoveries + 1})
 
 
 def withdraw(db: Connection, response_id: str) -> bool:
@@ -207,20 +207,23 @@ def _insert(db: Connection, place: Place, response: Json, *, reserved: bool, cal
         "body": _without_output(response),
         "created_at": time.time(),
     }
-    return _from_row(db.execute(_INSERT, {**values, "this_id": response["id"]}).one())
+    _INSERT.run(db, {**values, "this_id": response["id"]})
+    return Stored(**values)
 
 
-def _add_items(db: Connection, stored: Stored, new: Sequence[Json], *, is_output: bool) -> None:
+def _add_items(db: Connection, stored: Stored, inputs: Sequence[Json], outputs: Sequence[Json]) -> None:
     place = {
         "subject_id": stored.subject_id,
         "agent_name": stored.agent_name,
         "response_id": stored.id,
         "conversation_id": stored.conversation_id,
-        "is_output": is_output,
     }
-    identified = [item if item.get("id") else {**item, "id": new_wire_id("item", stored.id)} for item in new]
-    if identified:
-        db.execute(items.insert(), [{**place, "id": str(item["id"]), "body": item} for item in identified])
+    rows = []
+    for position, item in enumerate((*inputs, *outputs)):
+        body = item if item.get("id") else {**item, "id": new_wire_id("item", stored.id)}
+        rows.append({**place, "id": str(body["id"]), "is_output": position >= len(inputs), "body": body})
+    if rows:
+        _INSERT_ITEM.run(db, *rows)
 
 
 def _without_output(response: Json) -> Json:

@@ -90,6 +90,12 @@ class Database:
                     return self._inline.write(lambda db: change(db, *args, **kwargs))
         return await self.write(change, *args, **kwargs)
 
+    async def pen(self, change: Callable[Concatenate[Connection, P], T], *args: P.args, **kwargs: P.kwargs) -> T:
+        """A `jot` that is on disk when this returns."""
+        result = await self.jot(change, *args, **kwargs)
+        await self.flush()
+        return result
+
     def flush(self) -> Awaitable[object]:
         """Start putting all that has been jotted on disk. Await the result before acknowledging any of it."""
         return asyncio.wrap_future(self._flusher.submit(self._inline.flush)) if self._inline else asyncio.gather()

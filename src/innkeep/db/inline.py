@@ -58,7 +58,7 @@ class Inline:
         for pragma in ("synchronous = NORMAL", "busy_timeout = 0", "wal_autocheckpoint = 0"):
             driver.execute(f"PRAGMA {pragma}")
         driver.set_progress_handler(self._is_over_budget, 1000)
-        self._execute = driver.execute
+        self._driver = driver
         return connection
 
     def _is_over_budget(self) -> bool:
@@ -68,11 +68,12 @@ class Inline:
 
     def _transact(self, begin: str, work: Callable[[Connection], T]) -> T:
         try:
-            with self._connection.begin():
-                self._execute(begin)
+            connection = self._connection
+            with self._driver:  # which commits, or rolls back
+                self._driver.execute(begin)
                 self._budget = BUDGET
                 try:
-                    return work(self._connection)
+                    return work(connection)
                 finally:
                     self._budget = 0
         except (exc.DBAPIError, sqlite3.Error) as error:

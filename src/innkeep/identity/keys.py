@@ -11,13 +11,14 @@ from sqlalchemy import bindparam, select
 
 from innkeep import audit
 from innkeep.db import Connection
+from innkeep.db.statement import Statement
 from innkeep.db.tables.identity import api_keys, callers
 from innkeep.errors import Invalid, NotFound
 from innkeep.identity.callers import Caller, Role, ensure_id, join_roles, split_roles
 
 PREFIX = "ink_"
 _CALLER_NAME = re.compile(r"[A-Za-z0-9][A-Za-z0-9._@-]{0,127}")
-_CALLER_BY_DIGEST = (
+_CALLER_BY_DIGEST = Statement(
     select(callers.c.id, callers.c.name, api_keys.c.roles)
     .join_from(api_keys, callers)
     .where(api_keys.c.digest == bindparam("digest"), api_keys.c.revoked_at.is_(None))
@@ -94,5 +95,5 @@ def record_change(
 
 
 def find_caller(db: Connection, key: str) -> Caller | None:
-    row = db.execute(_CALLER_BY_DIGEST, {"digest": digest(key)}).first()
+    row = _CALLER_BY_DIGEST.first(db, digest=digest(key))
     return Caller(row.id, row.name, split_roles(row.roles)) if row else None

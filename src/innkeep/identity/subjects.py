@@ -7,14 +7,17 @@ from dataclasses import dataclass, field
 from sqlalchemy import bindparam, select
 
 from innkeep.db import Connection
+from innkeep.db.statement import Statement
 from innkeep.db.tables.identity import subjects
 from innkeep.errors import Invalid
 from innkeep.ids import new_id
 
 USER_HEADER = "x-ms-user-identity"
 _USER_NAME = re.compile(r"[A-Za-z0-9._:@-]{1,256}")
-_ID_BY_NAME = select(subjects.c.id).where(
-    subjects.c.caller_id == bindparam("caller_id"), subjects.c.user_name == bindparam("user_name")
+_ID_BY_NAME = Statement(
+    select(subjects.c.id).where(
+        subjects.c.caller_id == bindparam("caller_id"), subjects.c.user_name == bindparam("user_name")
+    )
 )
 
 
@@ -44,7 +47,7 @@ def check_user_name(user: str, source: str = USER_HEADER) -> None:
 
 
 def find(db: Connection, caller_id: str, user: str | None) -> Subject | None:
-    subject_id = db.scalar(_ID_BY_NAME, {"caller_id": caller_id, "user_name": user or ""})
+    subject_id = _ID_BY_NAME.scalar(db, caller_id=caller_id, user_name=user or "")
     return Subject(subject_id, caller_id, user) if subject_id else None
 
 

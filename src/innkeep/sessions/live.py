@@ -1,6 +1,7 @@
 """A session while its sandbox runs, and the turns that are in it."""
 
 import asyncio
+import hashlib
 import secrets
 import time
 from collections.abc import Awaitable, Callable
@@ -9,6 +10,7 @@ from itertools import chain
 from typing import Any
 
 import aiohttp
+from pydantic_core import to_json
 
 from innkeep import metrics, tracing
 from innkeep.agents.versions import Version
@@ -44,6 +46,14 @@ class Turn:
     """The agent has stored the response as completed, and was believed."""
     flushed: Awaitable[object] | None = field(default=None, init=False)
     """Done when the response's end is on disk."""
+    _history: bytes = field(default=b"", init=False)
+
+    def tell(self, history_ids: list[str]) -> None:
+        """The agent repeats them as it stores the response, and they need no second check of whose they are."""
+        self._history = _digest(history_ids)
+
+    def was_told(self, history_ids: list[str]) -> bool:
+        return self._history == _digest(history_ids)
 
     @property
     def id(self) -> str:
@@ -54,6 +64,10 @@ class Turn:
     def source(self) -> str | None:
         """What a memory learned in this turn is forgotten by."""
         return self.origin or self.conversation_id or self.response_id
+
+
+def _digest(ids: list[str]) -> bytes:
+    return hashlib.sha256(to_json(ids)).digest()
 
 
 class LiveSession:

@@ -14,6 +14,7 @@ from innkeep.agents.versions import Version
 from innkeep.db import Connection
 from innkeep.db.paging import Page, Paging, read_page
 from innkeep.db.rows import Row, as_record
+from innkeep.db.statement import Statement
 from innkeep.db.tables.cluster import leases
 from innkeep.db.tables.privacy import visits
 from innkeep.db.tables.sessions import discarded_sessions, sessions
@@ -25,12 +26,14 @@ from innkeep.wire import Json
 _SESSION_ID = re.compile(r"[A-Za-z0-9_][A-Za-z0-9_.:-]{0,127}")
 # Issued ids have a form of their own, so a deleted one is recognised without keeping a record of it.
 _ISSUED_ID = re.compile(r"sess_[0-9a-f]{42}")
-_BY_ID = select(sessions).where(sessions.c.agent_name == bindparam("agent"), sessions.c.id == bindparam("id"))
-_BY_KEY = select(sessions).where(sessions.c.key == bindparam("key"))
-_SERVING = select(sessions).filter_by(
-    **{name: bindparam(name) for name in ("caller_key", "owner_id", "agent_name", "pinned")}
+_BY_ID = Statement(
+    select(sessions).where(sessions.c.agent_name == bindparam("agent"), sessions.c.id == bindparam("id"))
 )
-_UPDATE = sessions.update().where(sessions.c.key == bindparam("this_key"))
+_BY_KEY = Statement(select(sessions).where(sessions.c.key == bindparam("key")))
+_SERVING = Statement(
+    select(sessions).filter_by(**{name: bindparam(name) for name in ("caller_key", "owner_id", "agent_name", "pinned")})
+)
+_UPDATE = Statement(sessions.update().where(sessions.c.key == bindparam("this_key")))
 _UNLEASED = ~exists().where(leases.c.name == sessions.c.key)  # no other server runs it
 
 
@@ -105,21 +108,19 @@ def find(db: Connection, agent_name: str, session_id: str) -> Session | None:
             "A session id has 1 to 128 letters, digits and _.:- and does not start with one of .:-",
             param="agent_session_id",
         )
-    row = db.execute(_BY_ID, {"agent": agent_name, "id": session_id}).first()
+    row = _BY_ID.first(db, agent=agent_name, id=session_id)
     return from_row(row) if row else None
 
 
 def by_key(db: Connection, key: str) -> Session | None:
-    row = db.execute(_BY_KEY, {"key": key}).first()
+    row = _BY_KEY.first(db, key=key)
     return from_row(row) if row else None
 
 
 def serving(db: Connection, caller: Session, owner: Subject, agent_name: str, pinned: str | None) -> Session | None:
     """The session in which an agent answers the calls that `caller` makes for `owner`."""
     asked = {"caller_key": caller.key, "owner_id": owner.id, "agent_name": agent_name, "pinned": pinned is not None}
-    return next(
-        (from_row(row) for row in db.execute(_SERVING, asked).all() if pinned in (None, row.version_number)), None
-    )
+    return next((from_row(row) for row in _SERVING.all(db, **asked) if pinned in (None, row.version_number)), None)
 
 
 def draft(version: Version, owner: Subject, access: Access, chosen_id: str | None = None) -> Session:
@@ -156,7 +157,7 @@ def record_visit(db: Connection, session: Session, subject: Subject) -> None:
 
 def update(db: Connection, key: str, /, **values: Any) -> bool:
     """False if the session is gone."""
-    return db.execute(_UPDATE, {"this_key": key, **values}).rowcount > 0
+    return _UPDATE.run(db, {"this_key": key, **values}) > 0
 
 
 def mark_stopped(db: Connection, key: str) -> None:

@@ -11,6 +11,7 @@ from sqlalchemy import ColumnElement, bindparam, exists, func, select
 from innkeep.db import Connection
 from innkeep.db.paging import Page, Paging, read_page
 from innkeep.db.rows import Row
+from innkeep.db.statement import Statement
 from innkeep.db.tables.state import state_items
 from innkeep.errors import Conflict, Invalid, NotFound, PreconditionFailed
 from innkeep.ids import new_id
@@ -24,11 +25,11 @@ OBJECT = "state_store.item"
 
 _ALL_BUT_VALUE = [column for column in state_items.c if column is not state_items.c.value]
 _THIS_KEY = (state_items.c.store_id == bindparam("this_store")) & (state_items.c.key == bindparam("this_key"))
-_WHOLE = select(state_items).where(_THIS_KEY)
-_HEAD = select(*_ALL_BUT_VALUE).where(_THIS_KEY)
-_INSERT = state_items.insert().returning(*_ALL_BUT_VALUE)
-_UPDATE = state_items.update().where(_THIS_KEY).returning(*_ALL_BUT_VALUE)
-_DELETE = state_items.delete().where(_THIS_KEY)
+_WHOLE = Statement(select(state_items).where(_THIS_KEY))
+_HEAD = Statement(select(*_ALL_BUT_VALUE).where(_THIS_KEY))
+_INSERT = Statement(state_items.insert().returning(*_ALL_BUT_VALUE))
+_UPDATE = Statement(state_items.update().where(_THIS_KEY).returning(*_ALL_BUT_VALUE))
+_DELETE = Statement(state_items.delete().where(_THIS_KEY))
 
 
 class Content(BaseModel):
@@ -48,7 +49,7 @@ class NewItem(Content):
 
 
 def get(db: Connection, address: Address, key: str) -> Json:
-    row = db.execute(_WHOLE, _this(stores.get(db, address), key)).first()
+    row = _WHOLE.first(db, **_this(stores.get(db, address), key))
     if row is None or _has_expired(row):
         raise NotFound("This state store has no item with this key.")
     return {**_describe(row), "value": row.value}
@@ -72,7 +73,7 @@ def delete(db: Connection, address: Address, key: str, if_match: str | None) -> 
     store = stores.get(db, address)
     current = _current(db, store, key)
     _check_etag(current, if_match)
-    db.execute(_DELETE, _this(store, key))
+    _DELETE.run(db, _this(store, key))
     return {"id": current and current.id, "object": OBJECT, "key": key, "deleted": True}
 
 
@@ -99,9 +100,9 @@ def _has_tag(db: Connection, name: str, value: str) -> ColumnElement[bool]:
 
 def _current(db: Connection, store: Store, key: str) -> Row | None:
     """For a write: an expired item makes way for a new one."""
-    row = db.execute(_HEAD, _this(store, key)).first()
+    row = _HEAD.first(db, **_this(store, key))
     if row and _has_expired(row):
-        db.execute(_DELETE, _this(store, key))
+        _DELETE.run(db, _this(store, key))
         return None
     return row
 
@@ -116,9 +117,9 @@ def _write(db: Connection, store: Store, key: str, content: Content, *, exists: 
         "expires_at": now + store.item_ttl_seconds if store.item_ttl_seconds > 0 else None,
     }
     if exists:
-        return _describe(db.execute(_UPDATE, values | _this(store, key)).one())
+        return _describe(_UPDATE.all(db, **values, **_this(store, key))[0])
     new = {"id": new_id("ssi"), "store_id": store.id, "key": key, "created_at": now}
-    return _describe(db.execute(_INSERT, values | new).one())
+    return _describe(_INSERT.all(db, **values, **new)[0])
 
 
 def _check_etag(current: Row | None, if_match: str | None) -> None:

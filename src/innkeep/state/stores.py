@@ -9,6 +9,7 @@ from sqlalchemy import bindparam, select
 
 from innkeep.db import Connection
 from innkeep.db.rows import Row, as_record
+from innkeep.db.statement import Statement
 from innkeep.db.tables.state import state_stores
 from innkeep.errors import Conflict, NotFound
 from innkeep.identity import Subject
@@ -29,8 +30,8 @@ Tags = Annotated[
 ]
 
 _NAMED = select(state_stores).filter_by(agent_id=bindparam("agent_id"), name=bindparam("name"))
-_OWNED = _NAMED.filter_by(subject_id=bindparam("subject_id"))
-_SHARED = _NAMED.filter_by(subject_id=None)
+_OWNED = Statement(_NAMED.filter_by(subject_id=bindparam("subject_id")))
+_SHARED = Statement(_NAMED.filter_by(subject_id=None))
 
 
 class StoreChanges(BaseModel):
@@ -76,7 +77,7 @@ class Store:
 
 
 def find(db: Connection, address: Address) -> Store | None:
-    row = db.execute(_OWNED if address.subject else _SHARED, _columns(address)).first()
+    row = (_OWNED if address.subject else _SHARED).first(db, **_columns(address))
     return _from_row(row) if row else None
 
 

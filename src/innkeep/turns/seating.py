@@ -124,6 +124,6 @@ def _version_for(db: Connection, session: Session, protocol: str, wish: Wish) ->
     assert version, "a version cannot be deleted before its sessions"
     if wish.version not in (None, version.number):
         raise Invalid(f"The session {session.id} runs version {version.number}. Start a new one for {wish.version}.")
-    if not version.hosted.speaks(protocol):
+    if not version.speaks(protocol):
         raise Invalid(f"Version {version.number} of {session.agent_name} does not declare the {protocol} protocol.")
     return version

@@ -58,7 +58,7 @@ class ResponseStorage:
     async def create(self, live: LiveSession, subject: Subject, new: NewResponse) -> None:
         turn = _turn(live, subject, new.response)
         new.response = _unless_cut_short(live, turn or Turn(subject), new.response)
-        if new.history_item_ids:
+        if new.history_item_ids and not (turn and turn.was_told(new.history_item_ids)):
             await self._database.glance(history.refuse_foreign, subject, new.history_item_ids)
         if turn is None or turn.background or turn.streamed or turn.flushed:
             await self._store(lambda db: _create(db, live, subject, turn, new), live, turn, new.response)
@@ -90,14 +90,10 @@ class ResponseStorage:
         return await self._store(update, live, turn, snapshot)
 
     def _draft(self, live: LiveSession, turn: Turn, new: NewResponse) -> None:
-        async def write() -> None:
-            await self._database.jot(_create, live, turn.subject, turn, new)
-            await self._database.flush()
-
         if new.response.status in UNFINISHED:
             self._drafts[turn] = new
         else:
-            turn.flushed = written = asyncio.create_task(write())
+            turn.flushed = written = asyncio.create_task(self._database.pen(_create, live, turn.subject, turn, new))
             # A failure is the client's to hear, if it still waits.
             written.add_done_callback(lambda _: written.cancelled() or written.exception())
 

@@ -12,6 +12,7 @@ from innkeep.conversations import conversations
 from innkeep.db import Connection
 from innkeep.db.paging import Page, Paging, read_page
 from innkeep.db.rows import Row, as_record
+from innkeep.db.statement import Statement
 from innkeep.db.tables.between import workflow_turns, workflow_values, workflows
 from innkeep.errors import Conflict, Invalid, NotFound
 from innkeep.identity import Actor, Subject
@@ -37,8 +38,10 @@ _CARRIED = workflows.c.id.in_(select(workflow_turns.c.workflow_id).filter_by(tur
 _AT_HOME = or_(
     workflows.c.conversation_id == bindparam("conversation_id"), workflows.c.session_key == bindparam("session_key")
 )
-_OF_TURN = _UNEXPIRED.where(or_(_CARRIED, _AT_HOME), workflows.c.subject_id == bindparam("subject_id")).order_by(
-    _CARRIED.desc(), workflows.c.seq.desc()
+_OF_TURN = Statement(
+    _UNEXPIRED.where(or_(_CARRIED, _AT_HOME), workflows.c.subject_id == bindparam("subject_id")).order_by(
+        _CARRIED.desc(), workflows.c.seq.desc()
+    )
 )
 _CARRY = workflow_turns.insert()
 
@@ -196,7 +199,7 @@ def _of_turn(db: Connection, party: Party, turn: Turn | None) -> list[Workflow]:
     assert party.session
     conversation_id = turn.conversation_id if turn else None
     place = {"conversation_id": conversation_id, "session_key": None if conversation_id else party.session.key}
-    found = db.execute(_OF_TURN, {"subject_id": party.subject.id, "turn_id": turn and turn.id, **place})
+    found = _OF_TURN.all(db, subject_id=party.subject.id, turn_id=turn and turn.id, **place)
     return [_from_row(row) for row in found]
 
 

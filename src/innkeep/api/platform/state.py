@@ -67,7 +67,7 @@ async def delete_store(call: Call, name: Encoded) -> Response:
 
 @router.post("/{name}/items")
 async def create_item(call: Call, name: Encoded, new: NewItem) -> Response:
-    return _with_etag(await call.database.write(items.create, _address(call, name), new))
+    return _with_etag(await call.database.pen(items.create, _address(call, name), new))
 
 
 @router.get("/{name}/items:keys")
@@ -78,7 +78,7 @@ async def list_keys(call: Call, name: Encoded, paging: PagingQuery) -> Response:
 
 @router.put("/{name}/items/{key}")
 async def put_item(call: Call, name: Encoded, key: Encoded, content: Content, if_match: IfMatch = None) -> Response:
-    return _with_etag(await call.database.write(items.put, _address(call, name), key, content, if_match))
+    return _with_etag(await call.database.pen(items.put, _address(call, name), key, content, if_match))
 
 
 @router.get("/{name}/items/{key}")

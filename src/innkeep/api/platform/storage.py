@@ -83,7 +83,10 @@ async def list_history(
         return history.item_ids(db, call.subject, reader, previous_response_id, conversation_id)
 
     ids = await call.database.glance(read)
-    return JsonResponse(ids if limit == -1 else ids[max(len(ids) - limit, 0) :])
+    newest = ids if limit == -1 else ids[max(len(ids) - limit, 0) :]
+    if turn := call.turn:
+        turn.tell(newest)
+    return JsonResponse(newest)
 
 
 @router.post("/items/batch/retrieve")
