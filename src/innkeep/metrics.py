@@ -4,6 +4,7 @@ import statistics
 import time
 from collections import deque
 from dataclasses import dataclass
+from functools import cache
 
 from prometheus_client import CollectorRegistry, Counter, Gauge, Histogram, ProcessCollector
 
@@ -79,6 +80,17 @@ class Series:
 
 
 series = Series()
+
+
+def record_request(source: str, method: str, route: str, status: int, seconds: float) -> None:
+    count, times = _of_route(source, method, route, status)
+    count.inc()
+    times.observe(seconds)
+
+
+@cache
+def _of_route(source: str, method: str, route: str, status: int) -> tuple[Counter, Histogram]:
+    return requests.labels(source, method, route, status), request_seconds.labels(source, method, route)
 
 
 def record_start(agent: str, seconds: float) -> None:

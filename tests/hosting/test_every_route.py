@@ -123,3 +123,10 @@ def test_the_first_user_is_not_refused(walk):
             if answer.status_code in (401, 403, 404, 500) and not from_agent:
                 wrong.append(f"{route.app} {route}: {answer.text[:300]}")
     assert not wrong
+
+
+def test_head_is_authenticated_as_get_is(inn):
+    """FastAPI answers it by the GET route, on a way of its own."""
+    assert inn.bearer("wrong").http.head("/agents").status_code == 401
+    assert inn.app.http.head("/audit").status_code == 403
+    assert inn.admin.http.head("/audit").status_code == 200

@@ -11,10 +11,12 @@ from sqlalchemy import select
 from innkeep.db.tables import metadata
 from innkeep.settings import PROJECT_PATH
 from tests.hosting.route_rules import SECRET, areas
-from tests.support import SAMPLE_AGENTS, said
+from tests.support import SAMPLE_AGENTS, said, until
 
 # The server updates these by itself, or whenever a session is used.
 DRIFTING = ("used_at", "disk_bytes")
+# A call's record is closed just after its answer is sent.
+OPEN_CALLS = select(metadata.tables["calls"]).filter_by(status="in_progress")
 FROM_SANDBOX = """
 import aiohttp, yarl
 own = os.environ["IDENTITY_HEADER"]
@@ -89,6 +91,7 @@ class World:
         journals |= {"servers", "leases", "page_ends"}  # on PostgreSQL, they change with no request or with a listing
         tables = [table for table in metadata.tables.values() if table.name not in journals]
         queries = {table.name: select(*(c for c in table.c if c.name not in DRIFTING)) for table in tables}
+        until(lambda: not self._database.read_now(lambda db: db.execute(OPEN_CALLS).first()))
         return self._database.read_now(
             lambda db: {f"{name}{tuple(row)}" for name, query in queries.items() for row in db.execute(query)}
         )

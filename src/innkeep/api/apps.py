@@ -9,6 +9,7 @@ from fastapi_offline import FastAPIOffline
 
 from innkeep.api import inference, memory, openapi, refusals, workflows
 from innkeep.api.auditing import Auditing
+from innkeep.api.dispatch import Dispatch
 from innkeep.api.platform import calls as platform_calls
 from innkeep.api.platform import state, storage, token
 from innkeep.api.public import (
@@ -44,7 +45,7 @@ def public_app(services: Services) -> FastAPI:
     )
     app.get("/healthz", tags=["Server"])(health)
     for base, documented in OPENAI_BASES.items():
-        _include(app, [responses.router, conversations.router], base, include_in_schema=documented)
+        _include(app, [responses.router, conversations.router], base, documented=documented)
     _include(app, [invocations.router, sessions.router, files.router, versions.router, agents.router, inference.router])
     _include(app, [memory.router, memory.stores_router])
     _include(app, [calls.router, workflows.router, workflows.callers_router])
@@ -60,8 +61,7 @@ def platform_app(services: Services) -> FastAPI:
     _include(app, [storage.router, state.router])
     for base in OPENAI_BASES:
         _include(app, [platform_calls.responses_router], base)
-    _include(app, [inference.router, platform_calls.router, workflows.router])
-    _include(app, [memory.router], dependencies=memory.ADVISING)
+    _include(app, [inference.router, platform_calls.router, workflows.router, memory.router])
     app.include_router(token.router)
     return _finished(app, services)
 
@@ -71,13 +71,14 @@ async def health() -> Response:
     return JsonResponse({"status": "ok"})
 
 
-def _include(app: FastAPI, routers: Iterable[APIRouter], base: str = "", **options: Any) -> None:
+def _include(app: FastAPI, routers: Iterable[APIRouter], base: str = "", *, documented: bool = True) -> None:
     for router in routers:
-        app.include_router(router, prefix=PROJECT_PATH + base, **options)
+        app.include_router(router, prefix=PROJECT_PATH + base, include_in_schema=documented)
 
 
 def _finished(app: FastAPI, services: Services) -> FastAPI:
     app.state.services = services
     refusals.install(app)
+    app.add_middleware(Dispatch, routes=app.routes)
     app.add_middleware(Auditing)
     return app

@@ -103,7 +103,7 @@ def _allowed(call: Call, actor: Actor, status: int | None) -> Iterator[Event]:
     elif of_others:
         kind, role = (Kind.ADMIN_ACCESS, "admin") if actor.oversees else (Kind.DELEGATION, "delegate")
         yield from (event(kind, role, owner_id, grounds) for owner_id, grounds in of_others.items())
-    elif actor.oversees and call.method != "GET" and call.tag in _DEPLOYING_TAGS:
+    elif actor.oversees and call.method not in ("GET", "HEAD") and call.tag in _DEPLOYING_TAGS:
         yield event(Kind.DEPLOY, "admin", None, replace(last, agent=last.agent or call.path_params.get("agent")))
     elif actor.oversees:
         # Where no rule has said whose data it is, as in a listing, it may be anyone's.

@@ -1,12 +1,11 @@
 """Foundry's Memory Store API and Innkeep's additions to it, for callers and for sandboxes."""
 
 import time
-from collections.abc import AsyncIterator
 from dataclasses import asdict
 from typing import Annotated
 from urllib.parse import quote
 
-from fastapi import Depends, Query, Response
+from fastapi import Query, Response
 from pydantic import BaseModel, Field
 
 from innkeep.api.routing import ADMIN_ONLY, Call, JsonResponse, PagingQuery, Router
@@ -25,7 +24,14 @@ from innkeep.wire import Id, Json, Text
 SOURCE_HEADER = "x-innkeep-conversation-id"
 REQUEST_ID_HEADER = "x-ms-client-request-id"
 
-router = Router("Memory", "/memory_stores")
+
+def _advise(call: Call, refusal: Refusal) -> None:
+    """Agent Framework swallows memory errors, so the agent's developer is told in the session's log."""
+    if call.sandbox and not (isinstance(refusal, NotFound) and len(call.path_params) > 1):
+        call.sandbox.advise(f"A memory call was refused. {refusal.message}")
+
+
+router = Router("Memory", "/memory_stores", on_refusal=_advise)
 # Include this one second: its "/{name}" would also match "/{name}:verb".
 stores_router = Router("Memory stores", "/memory_stores")
 
@@ -77,31 +83,16 @@ class Listing(Paging):
 
 
 def asker_of(call: Call) -> Asker:
-    memory_users, source = call.headers.getlist(MEMORY_USER_HEADER), call.headers.get(SOURCE_HEADER) or None
+    source = call.headers.get(SOURCE_HEADER) or None
     if source and len(source) > 256:
         raise Invalid(f"{SOURCE_HEADER} may have 256 characters at most.", param=SOURCE_HEADER)
-    if len(memory_users) > 1:
-        raise Invalid(f"{MEMORY_USER_HEADER} was sent more than once. Send it once.", code="invalid_user_identity")
     if (live := call.sandbox) is None:
-        return Asker.caller(call.actor, memory_users[0] if memory_users else None, source)
-    if memory_users:
+        return Asker.caller(call.actor, source)
+    if MEMORY_USER_HEADER in call.headers:
         raise Forbidden(f"An agent acts for the user of its turn, and cannot name one. Leave out {MEMORY_USER_HEADER}.")
     if turn := call.turn:
         source = turn.source or source
     return Asker.for_agent(live.session.agent_name, call.subject, source)
-
-
-async def _advise(call: Call) -> AsyncIterator[None]:
-    """Agent Framework swallows memory errors, so the agent's developer is told in the session's log."""
-    try:
-        yield
-    except Refusal as refusal:
-        if call.sandbox and not (isinstance(refusal, NotFound) and len(call.path_params) > 1):
-            call.sandbox.advise(f"A memory call was refused. {refusal.message}")
-        raise
-
-
-ADVISING = [Depends(_advise)]
 
 
 def _address(call: Call, name: str, body: Scoped) -> Address:

@@ -3,22 +3,22 @@
 import errno
 
 from fastapi import FastAPI, Request, Response
-from fastapi.exceptions import RequestValidationError
 from starlette.exceptions import HTTPException
 from starlette.requests import ClientDisconnect
 
 from innkeep.api.routing import JsonResponse
 from innkeep.api.unserved import explain_unrouted
 from innkeep.errors import Invalid, OutOfSpace, Refusal, Temporary, Unauthenticated
-from innkeep.wire import invalid_fields
+
+EXPECTED = (Refusal, HTTPException, ClientDisconnect)
 
 
 def install(app: FastAPI) -> None:
-    for kind in (Refusal, RequestValidationError, HTTPException, ClientDisconnect, Exception):
-        app.add_exception_handler(kind, _answer)
+    for kind in (*EXPECTED, Exception):
+        app.add_exception_handler(kind, answer)
 
 
-async def _answer(request: Request, error: Exception) -> Response:
+async def answer(request: Request, error: Exception) -> Response:
     refusal = _as_refusal(request, error)
     request.scope["refusal"] = refusal  # for the audit trail
     request.scope["error_code"] = refusal.code  # for the request's line in the log
@@ -33,8 +33,6 @@ def _as_refusal(request: Request, error: Exception) -> Refusal:
     match error:
         case Refusal():
             return error
-        case RequestValidationError():
-            return invalid_fields({**problem, "loc": problem["loc"][1:]} for problem in error.errors())
         case HTTPException(status_code=404 | 405):
             return explain_unrouted(request, wrong_method=error.status_code == 405)
         case HTTPException():

@@ -1,15 +1,17 @@
 """What every route shares. A route of a `Router` cannot run before its request is authenticated."""
 
-from collections.abc import AsyncGenerator, Callable, Coroutine
+from collections.abc import AsyncGenerator, Awaitable, Callable, Coroutine
+from functools import cached_property
 from typing import Annotated, Any
 
 from fastapi import APIRouter, Depends, Query, Request, Response
 from fastapi.routing import APIRoute
 from pydantic_core import to_json
 
+from innkeep.api import arguments
 from innkeep.db import Database, patiently
 from innkeep.db.paging import Paging
-from innkeep.errors import Forbidden, Invalid, TooLarge, Unauthenticated
+from innkeep.errors import Forbidden, Invalid, Refusal, TooLarge, Unauthenticated
 from innkeep.identity import Actor, Subject
 from innkeep.identity.subjects import USER_HEADER
 from innkeep.memory.access import MEMORY_USER_HEADER
@@ -109,44 +111,52 @@ class Call(Request):
             raise TooLarge(f"The request body is over this route's limit of {self.body_limit // MEBIBYTE} MiB.")
 
 
-class _Route(APIRoute):
-    records_users = True
+class Route(APIRoute):
+    """FastAPI describes it, and `serve` runs it. Its dependencies are only guards: plain functions of the call."""
+
+    owner: "Router"
 
     def get_route_handler(self) -> Callable[[Request], Coroutine[Any, Any, Response]]:
-        handle = super().get_route_handler()
+        return self.serve
 
-        async def authenticated(request: Request) -> Response:
-            call = request.scope["call"] = Call(request.scope, request.receive)
-            call.action, call.tag = self.name, str(self.tags[0])
-            await call.authenticate(records_users=self.records_users)
-            if "\0" in call.scope["path"] or b"%00" in call.scope["query_string"]:
-                raise Invalid("The URL holds a NUL character. Remove it.")
-            # FastAPI would reduce a refusal of the body to a bare 400.
-            if self.body_field and await call.body():
-                await call.json()
-                if "json" not in call.headers.get("content-type", "json"):
-                    raise Invalid("The body is JSON, so send `Content-Type: application/json`.")
-            if call.sandbox:
-                # A caller repeats a request after a 503. An agent would fail its turn, and lose work already done.
-                with patiently(OUTAGE_SECONDS):
-                    return await handle(call)
-            return await handle(call)
+    async def serve(self, request: Request) -> Response:
+        call = request.scope["call"] = Call(request.scope, request.receive)
+        call.action, call.tag = self.name, str(self.tags[0])
+        await call.authenticate(records_users=self.owner.records_users)
+        if "\0" in call.scope["path"] or b"%00" in call.scope["query_string"]:
+            raise Invalid("The URL holds a NUL character. Remove it.")
+        for guard in self.dependencies:
+            assert guard.dependency
+            guard.dependency(call)
+        # A caller repeats a request after a 503. An agent would fail its turn, and lose work already done.
+        with patiently(OUTAGE_SECONDS if call.sandbox else 0):
+            try:
+                response: Response = await self.endpoint(**await self._read_arguments(call))
+            except Refusal as refusal:
+                self.owner.on_refusal(call, refusal)
+                raise
+        return response
 
-        return authenticated
-
-
-class _TracelessRoute(_Route):
-    records_users = False
+    @cached_property
+    def _read_arguments(self) -> Callable[[Request], Awaitable[dict[str, Any]]]:
+        return arguments.reader_for(self)
 
 
 class Router(APIRouter):
-    def __init__(self, tag: str, prefix: str = "", *, records_users: bool = True) -> None:
+    def __init__(
+        self,
+        tag: str,
+        prefix: str = "",
+        *,
+        records_users: bool = True,
+        on_refusal: Callable[[Call, Refusal], None] = lambda *_: None,
+    ) -> None:
         """Without `records_users`, not even a POST stores a user who is new."""
-        route = _Route if records_users else _TracelessRoute
-        super().__init__(prefix=prefix, tags=[tag], route_class=route, strict_content_type=False)
+        self.records_users, self.on_refusal = records_users, on_refusal
+        super().__init__(prefix=prefix, tags=[tag], route_class=type("Route", (Route,), {"owner": self}))
 
 
-async def _require_admin(call: Call) -> None:
+def _require_admin(call: Call) -> None:
     call.actor.require_admin()
 
 

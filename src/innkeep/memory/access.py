@@ -10,7 +10,7 @@ from innkeep.db import Connection
 from innkeep.db.tables.identity import callers
 from innkeep.db.tables.memory import memory_scopes, memory_stores
 from innkeep.errors import Forbidden, Invalid, NotFound
-from innkeep.identity import Actor, Role, Subject, subjects
+from innkeep.identity import Actor, Subject, subjects
 from innkeep.ids import new_id
 from innkeep.memory import stores
 from innkeep.memory.stores import Store
@@ -54,21 +54,8 @@ class Asker:
     """The end user whom a caller named in a header."""
 
     @classmethod
-    def caller(cls, actor: Actor, memory_user: str | None = None, source: str | None = None) -> Self:
-        if memory_user is not None:
-            if not actor.caller.may(Role.DELEGATE):
-                raise Forbidden(
-                    f"{MEMORY_USER_HEADER} needs the delegate role. Leave it out, or use a key with that role.",
-                    code="delegation_not_permitted",
-                )
-            subjects.check_user_name(memory_user, MEMORY_USER_HEADER)
-            if actor.subject.user not in (None, memory_user):
-                raise Forbidden(
-                    f"{MEMORY_USER_HEADER} and {subjects.USER_HEADER} name different users. Send one, or the same.",
-                    code="scope_not_accessible",
-                )
-        user = actor.subject.user or memory_user
-        return cls(actor.subject, f"caller:{actor.caller.name}", source, actor=actor, user=user)
+    def caller(cls, actor: Actor, source: str | None = None) -> Self:
+        return cls(actor.subject, f"caller:{actor.caller.name}", source, actor=actor, user=actor.subject.user)
 
     @classmethod
     def for_agent(cls, name: str, subject: Subject, source: str | None = None, *, granted: bool = False) -> Self:

@@ -40,8 +40,7 @@ class Observed:
             seconds, source = time.perf_counter() - began, "sandbox" if live else "caller"
             method = scope["method"] if scope["method"] in HTTPMethod.__members__ else "other"
             route = getattr(scope.get("route"), "path", "unrouted")
-            metrics.requests.labels(source, method, route, status).inc()
-            metrics.request_seconds.labels(source, method, route).observe(seconds)
+            metrics.record_request(source, method, route, status, seconds)
             level = logging.DEBUG if (live or route in _POLLED) and status < 500 else logging.INFO
             if logger.isEnabledFor(level):
                 facts = {"source": source, "method": method, "route": route, "status": status}
