@@ -1,62 +1,75 @@
 """A warm turn through the server, with TLS and durable history, beside the same agent as a plain process.
 
-The plain process speaks plain HTTP, authenticates nobody, and keeps its history in the SDK's local files.
+The plain process speaks plain HTTP, authenticates nobody, and keeps its history in the SDK's local files. Agent
+Framework's file there grows with each turn and slows it, so each sample starts a new process and takes few turns.
 """
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from functools import partial
+from statistics import median
+from typing import Any
 
 from openai import DefaultHttpxClient, OpenAI
 
 from benchmarks.harness import AGENTS, Caller, Row, Server, interleaved, ms, plain_process, serving
 
-ROUNDS = 300
+SAMPLES, ROUNDS, WARM_UP = 5, 12, 3
+TITLES = {"framework": "Agent Framework", "echo": "the AgentServer SDK alone"}
+# The turns that came before, and whether it is streamed.
+CASES = {
+    "no history": (0, False),
+    "after one turn": (1, False),
+    "after ten turns": (10, False),
+    "after one turn, streamed": (1, True),
+}
 
 
-def _opening(caller: Caller) -> dict[str, str]:
-    """What a follow-up says in order to reach the first turn's session and history."""
-    first = caller.respond({"input": "Hello"})
-    return {"agent_session_id": first["agent_session_id"], "previous_response_id": first["id"]}
+def _follow_up(caller: Caller, history: int, **ids: str | None) -> dict[str, Any]:
+    """What a request says in order to come after so many turns."""
+    for _ in range(history):
+        answer = caller.respond({"input": "Hello", **ids})
+        ids = {"agent_session_id": answer["agent_session_id"], "previous_response_id": answer["id"]}
+    return ids
 
 
-def _stock_client(server: Server, agent: str) -> OpenAI:
-    return OpenAI(
-        base_url=f"{server.connection.endpoint}/agents/{agent}/endpoint/protocols/openai",
-        api_key=server.connection.delegate_key,
-        default_headers={"x-ms-user-identity": "ana"},
-        http_client=DefaultHttpxClient(verify=server.connection.tls(), trust_env=False),
-    )
+def _stock_turn(client: OpenAI, follow_up: dict[str, Any], stream: bool) -> None:
+    create = partial(client.responses.create, input="Again", extra_body=follow_up)
+    response = list(create(stream=True))[-1].response if stream else create()
+    if response.status != "completed":
+        raise RuntimeError(f"The turn is {response.status}: {response.error}")
 
 
-def _row(name: str, ours: float, plain: float) -> Row:
-    return Row(name, ms(ours), f"{ms(plain)}, the bare agent", f"{ours / plain:.2f}x", "at most 2x")
+def _turns(caller: Caller, client: OpenAI, follow_up: dict[str, Any], stream: bool) -> list[Callable[[], object]]:
+    lean = partial(caller.respond, {"input": "Again", "stream": stream, **follow_up})
+    return [lean, partial(_stock_turn, client, follow_up, stream)]
+
+
+def _sample(server: Server, agent: str, session: str, history: int, stream: bool) -> list[float]:
+    """Our time and the plain process's, first with the lean client and then with the stock one."""
+    hosted, given = server.chat(agent, "ana"), server.connection
+    with (
+        plain_process(AGENTS / agent) as (bare, _),
+        OpenAI(
+            base_url=f"{given.endpoint}/agents/{agent}/endpoint/protocols/openai",
+            api_key=given.delegate_key,
+            default_headers={"x-ms-user-identity": "ana"},
+            http_client=DefaultHttpxClient(verify=given.tls(), trust_env=False),
+        ) as to_hosted,
+        OpenAI(
+            base_url=f"http://127.0.0.1:{bare.port}", api_key="none", http_client=DefaultHttpxClient(trust_env=False)
+        ) as to_bare,
+    ):
+        ours = _turns(hosted, to_hosted, _follow_up(hosted, history, agent_session_id=session), stream)
+        plain = _turns(bare, to_bare, _follow_up(bare, history), stream)
+        return interleaved(ours[0], plain[0], ours[1], plain[1], rounds=ROUNDS, warm_up=WARM_UP)
 
 
 def measure() -> Iterator[Row]:
-    with serving() as server, plain_process(AGENTS / "echo") as (bare, _):
-        agent = server.deploy(AGENTS / "echo")
-        hosted = server.chat(agent, "ana")
-        openings = {caller: _opening(caller) for caller in (hosted, bare)}
-        for name, options in {
-            "Warm turn": {"previous_response_id": None},
-            "Warm turn that reads its history": {},
-            "The same, streamed": {"stream": True},
-        }.items():
-            turns = [partial(caller.respond, {"input": "Again", **ids, **options}) for caller, ids in openings.items()]
-            yield _row(name, *interleaved(*turns, rounds=ROUNDS))
-
-        clients = {
-            hosted: _stock_client(server, agent),
-            bare: OpenAI(
-                base_url=f"http://127.0.0.1:{bare.port}",
-                api_key="none",
-                http_client=DefaultHttpxClient(trust_env=False),
-            ),
-        }
-        turns = [
-            partial(
-                client.responses.create, input="Again", extra_body=openings[caller] | {"previous_response_id": None}
-            )
-            for caller, client in clients.items()
-        ]
-        yield _row("Warm turn, with the stock OpenAI client", *interleaved(*turns, rounds=ROUNDS))
+    with serving() as server:
+        for agent, title in TITLES.items():
+            session = _follow_up(server.chat(server.deploy(AGENTS / agent), "ana"), 30)["agent_session_id"]
+            for case, (history, stream) in CASES.items():
+                samples = [_sample(server, agent, session, history, stream) for _ in range(SAMPLES)]
+                ours, plain, ours_stock, plain_stock = map(median, zip(*samples, strict=True))
+                result = f"{ours / plain:.2f}x; {ours_stock / plain_stock:.2f}x with the OpenAI client"
+                yield Row(f"Warm turn, {title}, {case}", ms(ours), f"{ms(plain)}, the bare agent", result, "at most 2x")
