@@ -7,6 +7,7 @@ from contextlib import contextmanager
 
 import pytest
 
+from innkeep.client import ClientError
 from innkeep.conversations import responses
 from tests.cluster.support import (
     ONLY_SANDBOX,
@@ -32,12 +33,17 @@ pytestmark = pytest.mark.usefixtures("cluster")
 
 
 @pytest.fixture(scope="module")
-def pair(sdk_in_the_cache, running_cluster, new_inn):
+def shared(sdk_in_the_cache, running_cluster):
     with running_cluster.inside(), PostgresServer() as postgres:
-        flags, shared = (*running_cluster.flags(), *FLAGS), {"INNKEEP_DATABASE": fresh_database(postgres.url)}
-        with new_inn(*flags, environment=shared) as a, new_inn(*flags, environment=shared) as b:
-            a.deploy(SAMPLE_AGENTS / "probe")
-            yield a, b
+        yield {"INNKEEP_DATABASE": fresh_database(postgres.url)}
+
+
+@pytest.fixture(scope="module")
+def pair(shared, running_cluster, new_inn):
+    flags = (*running_cluster.flags(), *FLAGS)
+    with new_inn(*flags, environment=shared) as a, new_inn(*flags, environment=shared) as b:
+        a.deploy(SAMPLE_AGENTS / "probe")
+        yield a, b
 
 
 @pytest.fixture
@@ -74,6 +80,12 @@ def test_a_resilient_turn_outlasts_a_time_when_no_pod_can_start(cluster, pair, n
     until(lambda: has_file(there, "resilient", name, "attempt-2"))
     there.project.agents.upload_session_file("resilient", name, b"", path="go")
     until(lambda: there.openai().responses.retrieve(turn.id).output_text == "done, recovered: True")
+
+
+def test_a_server_with_another_namespace_is_refused(cluster, pair, new_inn, shared):
+    stray = new_inn(*cluster.flags(), "--kubernetes-namespace=default", environment=shared)
+    with pytest.raises(ClientError, match="same --kubernetes-namespace"), stray:
+        pass
 
 
 def test_a_paused_servers_pod_is_gone_before_the_next_one_starts(pair, name):

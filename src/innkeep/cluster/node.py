@@ -97,16 +97,26 @@ class Node:
             await asyncio.sleep(BEAT_SECONDS)
 
     async def _greet(self, other: Member, challenge: str | None) -> None:
+        greeting = {
+            "newcomer": self.membership.me,
+            "challenge": challenge,
+            "namespace": self._settings.kubernetes_namespace,
+        }
         try:
             async with asyncio.timeout(3 * PATIENCE_SECONDS):
-                await self.peers.tell([other], "greet", newcomer=self.membership.me, challenge=challenge)
+                await self.peers.tell([other], "greet", **greeting)
         except (PeerLost, TimeoutError):
             raise _unreachable(other) from None
 
-    async def _be_greeted(self, newcomer: Member, challenge: str | None) -> None:
+    async def _be_greeted(self, newcomer: Member, challenge: str | None, namespace: str) -> None:
         folder, me = self._session_folder, self.membership.me
         if (folder is None) != (challenge is None):
             raise Invalid(f"The server at {me.host} uses another sandbox back end. Give every server the same one.")
+        if not folder and namespace != (ours := self._settings.kubernetes_namespace):
+            raise Invalid(
+                f"The server at {me.host} keeps sessions in the namespace {ours}, so this one would not see their "
+                "files. Give every server the same --kubernetes-namespace."
+            )
         if folder and challenge and not folders.meets(folder, challenge):
             raise Invalid(f"The server at {me.host} does not share this server's session files. {folders.CURE}")
         try:
