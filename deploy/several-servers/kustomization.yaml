@@ -3,6 +3,7 @@ apiVersion: kustomize.config.k8s.io/v1beta1
 kind: Kustomization
 resources:
   - ../base
+  - disruptions.yaml
 patches:
   - target: { kind: Deployment, name: innkeep }
     patch: |
