@@ -53,7 +53,7 @@ class User:
         self.acknowledged.append(response["id"])
 
 
-def _new_key(server: Server) -> str:
+def new_key(server: Server) -> str:
     with Database(server.data) as database:
         return database.write_now(keys.create, "app", [Role.DELEGATE])
 
@@ -64,12 +64,12 @@ def measure() -> Iterator[Row]:
         first = stack.enter_context(serving(f"--database={url}"))
         second = stack.enter_context(Server(first.data, f"--build-cache={BUILD_CACHE}", f"--database={url}"))
         first.deploy(AGENTS / "echo")
-        key, servers = _new_key(first), (first, second)
+        key, servers = new_key(first), (first, second)
         yield from _warm_turn(servers, key)
         yield from _costs(servers, key, postgres, url)
         yield _restart(servers, key, postgres)
         for number, victim in enumerate(servers):
-            yield _kill(victim, servers[1 - number], key, f"server {number + 1}")
+            yield failover(victim, servers[1 - number], key, f"server {number + 1}")
             victim.start()
 
 
@@ -77,7 +77,7 @@ def _warm_turn(servers: tuple[Server, Server], key: str) -> Iterator[Row]:
     with serving() as embedded:
         embedded.deploy(AGENTS / "echo")
         ana = User("ana", key)
-        turns = User("ana", _new_key(embedded)).on(embedded), *map(ana.on, servers)
+        turns = User("ana", new_key(embedded)).on(embedded), *map(ana.on, servers)
         sqlite, held, passed_on = interleaved(*turns, rounds=ROUNDS)
     yield Row("Warm turn on PostgreSQL", ms(held), f"{ms(sqlite)} on SQLite", f"{held / sqlite:.2f}x", "at most 1.5x")
     yield Row(
@@ -174,7 +174,7 @@ def _restart(servers: tuple[Server, Server], key: str, postgres: PostgresServer)
     return Row("The database is away for 8 s, under load", f"{failures['503']} 503s", "", result, "only 503s")
 
 
-def _kill(victim: Server, survivor: Server, key: str, label: str) -> Row:
+def failover(victim: Server, survivor: Server, key: str, label: str) -> Row:
     users, turns = _seated((victim, survivor), key, label)
     with _load(turns), ThreadPoolExecutor(SESSIONS) as threads:
         killed_at = time.monotonic()

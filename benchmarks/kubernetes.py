@@ -1,5 +1,6 @@
-"""A new session's first answer on Kubernetes, beside a bare pod's:  .ci/kubernetes python -m benchmarks kubernetes
+"""Sessions as pods: a first answer beside a bare pod's, and a server's death.
 
+Run it as:  .ci/kubernetes python -m benchmarks kubernetes
 The bare pod has the same agent and packages in its image, the same limits and a new claim, and no platform.
 """
 
@@ -15,9 +16,11 @@ from contextlib import closing, suppress
 from pathlib import Path
 from statistics import median
 
+from benchmarks.cluster import failover, new_key
 from benchmarks.harness import AGENTS, BUILD_CACHE, Caller, Row, Server, ms, seconds, serving
 from innkeep.quiet import QUIET
 from tests.kubernetes.cluster import ADDRESS, Cluster
+from tests.postgres import PostgresServer, fresh_database
 
 ROUNDS = 7
 BARE_IMAGE = "innkeep.test/bare:1"
@@ -34,13 +37,27 @@ def measure() -> Iterator[Row]:
             outside.deploy(agent)
         for pins in BUILD_CACHE.glob("environments/*.pins"):
             pins.touch()
-        with Cluster() as cluster, cluster.inside(), serving(*cluster.flags()) as server:
-            name = server.deploy(agent)
-            [program] = server.data.glob("versions/*/program")
-            cluster.load(BARE_IMAGE, cluster.runtime_files | {"app": program / "app", "venv": program / "venv"})
-            times = [(_session(server, name), _bare_pod(cluster)) for _ in range(1 + ROUNDS)]
+        with Cluster() as cluster, cluster.inside():
+            yield _first_answer(cluster, agent)
+            yield _failover(cluster, agent)
+
+
+def _first_answer(cluster: Cluster, agent: Path) -> Row:
+    with serving(*cluster.flags()) as server:
+        name = server.deploy(agent)
+        [program] = server.data.glob("versions/*/program")
+        cluster.load(BARE_IMAGE, cluster.runtime_files | {"app": program / "app", "venv": program / "venv"})
+        times = [(_session(server, name), _bare_pod(cluster)) for _ in range(1 + ROUNDS)]
     ours, bare = (median(column) for column in zip(*times[1:], strict=True))
-    yield Row("First answer on Kubernetes", ms(ours), f"a bare pod: {ms(bare)}", f"{ours / bare:.2f}x", "at most 1.2x")
+    return Row("First answer on Kubernetes", ms(ours), f"a bare pod: {ms(bare)}", f"{ours / bare:.2f}x", "at most 1.2x")
+
+
+def _failover(cluster: Cluster, agent: Path) -> Row:
+    with PostgresServer(durable=True) as postgres:
+        flags = (*cluster.flags(), f"--database={fresh_database(postgres.url)}")
+        with serving(*flags) as victim, serving(*flags) as survivor:
+            victim.deploy(agent)
+            return failover(victim, survivor, new_key(survivor), "a server on Kubernetes")
 
 
 def _session(server: Server, agent: str) -> float:
