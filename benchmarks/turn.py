@@ -13,7 +13,7 @@ from openai import DefaultHttpxClient, OpenAI
 
 from benchmarks.harness import AGENTS, Caller, Row, Server, interleaved, ms, plain_process, serving
 
-SAMPLES, ROUNDS, WARM_UP = 5, 12, 3
+SAMPLES, ROUNDS, WARM_UP = 5, 12, 20
 TITLES = {"framework": "Agent Framework", "echo": "the AgentServer SDK alone"}
 # The turns that came before, and whether it is streamed.
 CASES = {
@@ -59,9 +59,11 @@ def _sample(server: Server, agent: str, session: str, history: int, stream: bool
             base_url=f"http://127.0.0.1:{bare.port}", api_key="none", http_client=DefaultHttpxClient(trust_env=False)
         ) as to_bare,
     ):
+        for _ in range(WARM_UP):  # or a new process would be measured against one whose code the interpreter has tuned
+            bare.respond({"input": "Hello", "stream": stream, "store": False})
         ours = _turns(hosted, to_hosted, _follow_up(hosted, history, agent_session_id=session), stream)
         plain = _turns(bare, to_bare, _follow_up(bare, history), stream)
-        return interleaved(ours[0], plain[0], ours[1], plain[1], rounds=ROUNDS, warm_up=WARM_UP)
+        return interleaved(ours[0], plain[0], ours[1], plain[1], rounds=ROUNDS, warm_up=2)
 
 
 def measure() -> Iterator[Row]:
