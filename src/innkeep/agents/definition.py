@@ -96,6 +96,9 @@ class HostedDefinition(_Declared):
     def memory_bytes(self) -> int:
         return _memory_bytes(self.memory)
 
+    def speaks(self, protocol: str) -> bool:
+        return any(declared.protocol == protocol for declared in self.protocol_versions)
+
     @model_validator(mode="before")
     @classmethod
     def _refuse_what_is_not_served(cls, given: Any) -> Any:

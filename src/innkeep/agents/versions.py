@@ -3,8 +3,10 @@
 import time
 from dataclasses import asdict, dataclass
 from functools import cached_property
+from threading import Lock
 from typing import Literal
 
+from cachetools import LRUCache, cached
 from sqlalchemy import bindparam, select
 
 from innkeep.agents.definition import HostedDefinition, VersionRequest
@@ -53,9 +55,6 @@ class Version:
         if not (container := self.hosted.container_configuration):
             return None
         return f"{container.image.partition('@')[0]}@{self.image_digest}" if self.image_digest else container.image
-
-    def speaks(self, protocol: str) -> bool:
-        return any(declared["protocol"] == protocol for declared in self.definition["protocol_versions"])
 
     @property
     def reference(self) -> Json:
@@ -108,6 +107,14 @@ def from_row(row: Row) -> Version:
 def by_id(db: Connection, version_id: str) -> Version | None:
     row = _BY_ID.first(db, id=version_id)
     return from_row(row) if row else None
+
+
+@cached(LRUCache(128), key=lambda _, version_id: version_id, lock=Lock())
+def of_session(db: Connection, version_id: str) -> Version:
+    """What a session runs. All that it takes from its version was fixed before it was made, so that is read once."""
+    version = by_id(db, version_id)
+    assert version, "a version cannot be deleted before its sessions"
+    return version
 
 
 def get(db: Connection, agent_name: str, number: str) -> Version:

@@ -5,7 +5,7 @@ import time
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from sqlalchemy import ColumnElement, bindparam, select
+from sqlalchemy import ColumnElement, bindparam, exists, select
 
 from innkeep.conversations import calls
 from innkeep.conversations import items as item_records
@@ -24,8 +24,12 @@ UNFINISHED = ("queued", "in_progress")
 _ISSUED_ID = re.compile(r"(ca)?resp_[0-9a-f]{32,50}")  # an agent may store a response under an id of its own
 _BY_ID = Statement(select(responses).where(responses.c.id == bindparam("id")))
 _UPDATE = Statement(responses.update().where(responses.c.id == bindparam("this_id")))
-_CALL_ANSWERED = select(call_rows.c.id).filter_by(callee_turn_id=bindparam("this_id")).scalar_subquery()
-_INSERT = Statement(responses.insert().values(answers_call=_CALL_ANSWERED).inline())
+_CALL_ANSWERED = select(call_rows.c.id).filter_by(callee_turn_id=bindparam("id")).scalar_subquery()
+_GIVEN = [column for column in responses.c if column.name not in ("seq", "answers_call")]
+_IF_NEW = select(_CALL_ANSWERED, *(bindparam(column.name, type_=column.type) for column in _GIVEN)).where(
+    ~exists().where(responses.c.id == bindparam("id"))
+)
+_INSERT = Statement(responses.insert().from_select([responses.c.answers_call, *_GIVEN], _IF_NEW))
 _INSERT_ITEM = Statement(items.insert().inline())
 _OUTPUT = Statement(
     select(items.c.seq, items.c.id, items.c.body)
@@ -109,8 +113,7 @@ def reserve(db: Connection, place: Place, response: Json, call_id: str) -> None:
 
 
 def create(db: Connection, place: Place, response: Json, input_items: Sequence[Json]) -> None:
-    if find(db, response["id"]) is None:
-        stored = _insert(db, place, response, reserved=False, call_id=None)
+    if stored := _insert(db, place, response, reserved=False, call_id=None):
         _add_items(db, stored, input_items, response.get("output") or [])
         return
     stored = owned(db, place.subject, response["id"], place.agent_name)
@@ -191,7 +194,8 @@ def delete_older(db: Connection, than: float) -> int:
     return db.execute(responses.delete().where(expired)).rowcount
 
 
-def _insert(db: Connection, place: Place, response: Json, *, reserved: bool, call_id: str | None) -> Stored:
+def _insert(db: Connection, place: Place, response: Json, *, reserved: bool, call_id: str | None) -> Stored | None:
+    """None if the id is taken."""
     values = {
         "id": response["id"],
         "subject_id": place.subject.id,
@@ -207,8 +211,7 @@ def _insert(db: Connection, place: Place, response: Json, *, reserved: bool, cal
         "body": _without_output(response),
         "created_at": time.time(),
     }
-    _INSERT.run(db, {**values, "this_id": response["id"]})
-    return Stored(**values)
+    return Stored(**values) if _INSERT.run(db, values) else None
 
 
 def _add_items(db: Connection, stored: Stored, inputs: Sequence[Json], outputs: Sequence[Json]) -> None:

@@ -75,10 +75,17 @@ class Database:
 
     async def glance(self, query: Callable[Concatenate[Connection, P], T], *args: P.args, **kwargs: P.kwargs) -> T:
         """A faster `read`, for a query that usually touches a few rows."""
+        return await self._inline_else(self.store.read, lambda db: query(db, *args, **kwargs))
+
+    async def peek(self, query: Callable[Concatenate[Connection, P], T], *args: P.args, **kwargs: P.kwargs) -> T:
+        """A `glance` whose statements need not see one moment, which saves PostgreSQL a BEGIN and a COMMIT."""
+        return await self._inline_else(self.store.read_loosely, lambda db: query(db, *args, **kwargs))
+
+    async def _inline_else(self, read: Callable[[Callable[[Connection], T]], T], query: Callable[[Connection], T]) -> T:
         if self._inline:
             with suppress(NeedsThread):
-                return self._inline.read(lambda db: query(db, *args, **kwargs))
-        return await self.read(query, *args, **kwargs)
+                return self._inline.read(query)
+        return await run_on(self._readers, lambda: read(query))
 
     async def jot(self, change: Callable[Concatenate[Connection, P], T], *args: P.args, **kwargs: P.kwargs) -> T:
         """A faster `write`, for a few rows. They survive a crash of the server, and after `flush` a power cut too."""

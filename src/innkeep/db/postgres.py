@@ -21,6 +21,7 @@ from innkeep.errors import Invalid, OutOfSpace, Refusal
 _WRITE = "BEGIN ISOLATION LEVEL SERIALIZABLE; LOCK alembic_version IN ROW SHARE MODE"
 _WRITE_ALONE = "BEGIN ISOLATION LEVEL SERIALIZABLE; LOCK alembic_version IN EXCLUSIVE MODE"
 _READ = "BEGIN ISOLATION LEVEL REPEATABLE READ"
+_NO_TRANSACTION = ""
 _UNORDERED = "BEGIN ISOLATION LEVEL READ COMMITTED"
 _MIGRATE = f"{_UNORDERED}; SET LOCAL idle_in_transaction_session_timeout = 0; SELECT pg_advisory_xact_lock(1768844907)"
 _TRIES_BEFORE_ALONE = 4
@@ -100,6 +101,10 @@ class Postgres:
         with self._reading:  # some callers have threads of their own, and must leave the heartbeat its connection
             return self._transact(work, _READ, _READ)
 
+    def read_loosely(self, work: Callable[[Connection], T]) -> T:
+        with self._reading:
+            return self._transact(work, _NO_TRANSACTION, _NO_TRANSACTION)
+
     def write(self, work: Callable[[Connection], T]) -> T:
         return self._transact(work, _WRITE, _WRITE_ALONE)
 
@@ -114,13 +119,19 @@ class Postgres:
             try:
                 with self.engine.begin() as connection:
                     connected = True
-                    connection.exec_driver_sql(begin if attempt <= _TRIES_BEFORE_ALONE else begin_at_last)
+                    if begin:
+                        connection.exec_driver_sql(begin if attempt <= _TRIES_BEFORE_ALONE else begin_at_last)
                     result = work(connection)
                     committing = True
                 return result
             except exc.DBAPIError as error:
                 timed_out = isinstance(error.orig, errors.IdleInTransactionSessionTimeout)
-                if error.connection_invalidated and committing and begin != _READ and not timed_out:
+                if (
+                    error.connection_invalidated
+                    and committing
+                    and begin not in (_READ, _NO_TRANSACTION)
+                    and not timed_out
+                ):
                     raise _outcome_unknown() from None
                 if error.connection_invalidated and not reconnected:
                     reconnected = True  # a pooled connection may be older than the database's last restart

@@ -33,6 +33,8 @@ class Sqlite:
     def read(self, work: Callable[[Connection], T]) -> T:
         return self._transact("BEGIN", work)
 
+    read_loosely = read
+
     def write(self, work: Callable[[Connection], T]) -> T:
         return self._transact("BEGIN IMMEDIATE", work)
 

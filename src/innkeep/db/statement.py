@@ -99,9 +99,9 @@ def _on_cursor(db: Connection, compiled: _Compiled, use: Callable[[Any], T]) -> 
     try:
         return use(connection.cursor())
     except driver_error as error:
-        if lost := db.dialect.is_disconnect(error, connection, None):
-            db.invalidate(error)
-        raise exc.DBAPIError.instance(compiled.sql, None, error, driver_error, connection_invalidated=lost) from error
+        if db.dialect.is_disconnect(error, connection, None):
+            db.exec_driver_sql("SELECT 1")  # this fails too, and SQLAlchemy then discards every connection as old
+        raise exc.DBAPIError.instance(compiled.sql, None, error, driver_error) from error
 
 
 class _Among(FunctionElement[bool]):

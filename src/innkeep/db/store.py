@@ -37,4 +37,7 @@ class Store(Protocol):
 
     def read(self, work: Callable[[Connection], T]) -> T: ...
 
+    def read_loosely(self, work: Callable[[Connection], T]) -> T:
+        """Each statement may see a later moment than the one before."""
+
     def write(self, work: Callable[[Connection], T]) -> T: ...

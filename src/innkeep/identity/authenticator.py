@@ -35,9 +35,9 @@ class Authenticator:
     async def authenticate(self, token: str, users: Sequence[str], *, may_store: bool) -> Actor:
         """`users` holds each value of the user header. A new subject is recorded only if the request `may_store`."""
         if looks_like_token(token):
-            caller, user, subject = await self._database.glance(_standing, await self._caller_by_token(token), users)
+            caller, user, subject = await self._database.peek(_standing, await self._caller_by_token(token), users)
         else:
-            caller, user, subject = await self._database.glance(
+            caller, user, subject = await self._database.peek(
                 lambda db: _standing(db, self._caller_by_key(db, token), users)
             )
         if subject is None and may_store:
@@ -46,7 +46,7 @@ class Authenticator:
 
     async def _caller_by_token(self, token: str) -> Caller:
         principal = await self._tokens.verify(token)
-        known = await self._database.glance(principals.find_caller, principal, self._unmapped_roles)
+        known = await self._database.peek(principals.find_caller, principal, self._unmapped_roles)
         return known or await self._database.write(principals.ensure_caller, principal, self._unmapped_roles)
 
     def _caller_by_key(self, db: Connection, key: str) -> Caller:

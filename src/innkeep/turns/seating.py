@@ -120,10 +120,9 @@ def note_origin(db: Connection, turn: Turn, wish: Wish, session: Session | None,
 
 
 def _version_for(db: Connection, session: Session, protocol: str, wish: Wish) -> Version:
-    version = versions.by_id(db, session.version_id)
-    assert version, "a version cannot be deleted before its sessions"
+    version = versions.of_session(db, session.version_id)
     if wish.version not in (None, version.number):
         raise Invalid(f"The session {session.id} runs version {version.number}. Start a new one for {wish.version}.")
-    if not version.speaks(protocol):
+    if not version.hosted.speaks(protocol):
         raise Invalid(f"Version {version.number} of {session.agent_name} does not declare the {protocol} protocol.")
     return version

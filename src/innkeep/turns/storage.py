@@ -59,7 +59,7 @@ class ResponseStorage:
         turn = _turn(live, subject, new.response)
         new.response = _unless_cut_short(live, turn or Turn(subject), new.response)
         if new.history_item_ids and not (turn and turn.was_told(new.history_item_ids)):
-            await self._database.glance(history.refuse_foreign, subject, new.history_item_ids)
+            await self._database.peek(history.refuse_foreign, subject, new.history_item_ids)
         if turn is None or turn.background or turn.streamed or turn.flushed:
             await self._store(lambda db: _create(db, live, subject, turn, new), live, turn, new.response)
         elif turn in self._drafts:

@@ -51,7 +51,7 @@ async def create_store(call: Call, new: NewStore) -> Response:
 @router.get("/{name}")
 async def get_store(call: Call, name: Encoded) -> Response:
     address = _address(call, name)
-    return _describe(call, address, await call.database.glance(stores.get, address))
+    return _describe(call, address, await call.database.peek(stores.get, address))
 
 
 @router.patch("/{name}")
@@ -83,7 +83,7 @@ async def put_item(call: Call, name: Encoded, key: Encoded, content: Content, if
 
 @router.get("/{name}/items/{key}")
 async def get_item(call: Call, name: Encoded, key: Encoded) -> Response:
-    return _with_etag(await call.database.glance(items.get, _address(call, name), key))
+    return _with_etag(await call.database.peek(items.get, _address(call, name), key))
 
 
 @router.delete("/{name}/items/{key}")

@@ -93,5 +93,5 @@ async def list_history(
 async def retrieve_items(call: Call, batch: Batch) -> Response:
     session = sandbox_of(call).session
     confined = session.key if session.caller_key else None
-    found = await call.database.glance(history.retrieve, call.subject, session.agent_name, batch.item_ids, confined)
+    found = await call.database.peek(history.retrieve, call.subject, session.agent_name, batch.item_ids, confined)
     return JsonResponse(found)
