@@ -1,5 +1,6 @@
 """In a forked session, the Azure SDKs' clients share their connections to the platform."""
 
+from innkeep.sandbox.namespaces.network import MAX_CONNECTIONS
 from tests.support import said, until
 
 PREAMBLE = """
@@ -64,3 +65,28 @@ async with AioHttpTransport(session=aiohttp.ClientSession(middlewares=[noting]))
     await token_status(transport, "any")
 """
     assert run(ana, probe, code)["result"] == ["/token"]
+
+
+def test_loops_that_are_closed_by_hand_leave_no_descriptor_open(probe, ana):
+    code = """
+def count_and_wait():
+    loop = asyncio.new_event_loop()
+    loop.run_until_complete(count())
+    loop.close()
+    return len(os.listdir("/proc/self/fd"))
+result = [await asyncio.to_thread(count_and_wait) for _ in range(12)]
+"""
+    open_after = run(ana, probe, code)["result"]
+    assert open_after[-1] - open_after[1] < 5
+
+
+def test_a_burst_leaves_most_of_the_sandboxs_connections_free(probe, ana):
+    code = """
+async def read():
+    async with await FoundryStateStore.get_or_create("tally") as store:
+        return (await store.get_item("n")).value["n"]
+await count()
+result = await asyncio.gather(*(read() for _ in range(300))), len(connections())
+"""
+    read, connections = run(ana, probe, code)["result"]
+    assert read == [1] * 300 and connections < MAX_CONNECTIONS / 4

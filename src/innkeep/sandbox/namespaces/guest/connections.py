@@ -1,44 +1,48 @@
-"""Lets the Azure SDKs' async clients share their connections to the platform, and its token.
+"""Lets the Azure SDKs' async clients share their connections to the platform's storage, and its token.
 
 Agent Framework makes a new client and a new credential for each use of the state store. Each would connect twice, ask
 for the same token, and go to a thread twice a request to look for a proxy and a .netrc. azure-core advises sharing a
-session against that, which is done here for the platform's address alone. What is sent and received is unchanged.
+session against that. It is done only for requests that are answered at once, so none waits behind a slow one.
 """
 
 import functools
 import os
 import sys
+import threading
 import time
 from collections.abc import AsyncIterator, Awaitable, Callable
 from copy import copy
 from typing import Any
-from urllib.parse import urlsplit
 
 _TRANSPORT_MODULE = "azure.core.pipeline.transport._aiohttp"
 _TOKEN_KEPT_SECONDS = 600  # the platform issues it for a day
+_MOST_CONNECTIONS = 32  # idle ones count towards the sandbox's limit too
 
 
-class _Sessions:
-    """One for each event loop."""
+class _SharedSession:
+    """For one loop, on the main thread. A loop that is closed by hand never closes it, so one for each would leak."""
 
     def __init__(self) -> None:
-        self._open: dict[Any, tuple[Any, AsyncIterator[Any]]] = {}
+        self._loop = self._session = None
+        self._keeper: AsyncIterator[None] | None = None
 
-    async def current(self) -> Any:
-        if (loop := sys.modules["asyncio"].get_running_loop()) not in self._open:
-            keeper = self._keep(loop)
-            self._open[loop] = await anext(keeper), keeper
-        return self._open[loop][0]
+    async def if_for_this_loop(self) -> Any:
+        loop = sys.modules["asyncio"].get_running_loop()
+        if self._loop is None and threading.current_thread() is threading.main_thread():
+            self._loop, self._keeper = loop, self._keep()
+            await anext(self._keeper)
+        return self._session if loop is self._loop else None
 
-    async def _keep(self, loop: Any) -> AsyncIterator[Any]:
-        """A generator, because a loop closes those as it ends."""
+    async def _keep(self) -> AsyncIterator[None]:
+        """A generator, because `asyncio.run` closes those as it ends."""
         aiohttp = sys.modules["aiohttp"]
-        as_azure_does = {"cookie_jar": aiohttp.DummyCookieJar(), "auto_decompress": False}
+        options = {"cookie_jar": aiohttp.DummyCookieJar(), "auto_decompress": False}  # as azure-core's own
         try:
-            async with aiohttp.ClientSession(connector=aiohttp.TCPConnector(limit=0), **as_azure_does) as session:
-                yield session
+            connector = aiohttp.TCPConnector(limit=_MOST_CONNECTIONS)
+            async with aiohttp.ClientSession(connector=connector, **options) as self._session:
+                yield
         finally:
-            del self._open[loop]
+            self._loop = None
 
 
 class _LastToken:
@@ -58,10 +62,11 @@ class _LastToken:
 def share_connections() -> None:
     """Call it once the agent's dependencies are imported. Without that transport among them, it does nothing."""
     transport = getattr(sys.modules.get(_TRANSPORT_MODULE), "AioHttpTransport", None)
-    if transport is None:
+    project, identity = os.environ.get("FOUNDRY_PROJECT_ENDPOINT"), os.environ.get("IDENTITY_ENDPOINT")
+    if not (transport and project and identity):
         return
-    project, identity = _origin("FOUNDRY_PROJECT_ENDPOINT"), _origin("IDENTITY_ENDPOINT")
-    create, send, sessions, token = transport.__init__, transport.send, _Sessions(), _LastToken()
+    create, send, shared, token = transport.__init__, transport.send, _SharedSession(), _LastToken()
+    quick = f"{project}/storage/", identity
 
     @functools.wraps(create)
     def creating(self: Any, *arguments: Any, **options: Any) -> None:
@@ -70,17 +75,16 @@ def share_connections() -> None:
 
     @functools.wraps(send)
     async def sending(self: Any, request: Any, **options: Any) -> Any:
-        if not (getattr(self, "_innkeep_shares", False) and request.url.startswith((project, identity))):
+        shares = getattr(self, "_innkeep_shares", False) and request.url.startswith(quick) and not options.get("stream")
+        if not (shares and (session := await shared.if_for_this_loop())):
             return await send(self, request, **options)
-        await self.open()  # a client that has been closed must fail, as it would anywhere else
-        borrower = copy(self)
-        borrower.session = await sessions.current()
-        ask = functools.partial(send, borrower, request, **options)
-        is_token = request.url.startswith(identity) and not options.get("stream")
-        return await (token.answer(request, ask) if is_token else ask())
+
+        async def ask() -> Any:
+            await self.open()  # a client that has been closed must fail, as it would anywhere else
+            borrower = copy(self)
+            borrower.session = session
+            return await send(borrower, request, **options)
+
+        return await (token.answer(request, ask) if request.url.startswith(identity) else ask())
 
     transport.__init__, transport.send = creating, sending
-
-
-def _origin(variable: str) -> str:
-    return "{}://{}/".format(*urlsplit(os.environ.get(variable, "")))
