@@ -26,6 +26,7 @@ class Inline:
     def __init__(self, store: Sqlite) -> None:
         self._engine = store.engine
         self._budget = self._writes = 0
+        self._log: int | None = None
 
     def read(self, work: Callable[[Connection], T]) -> T:
         return self._transact("BEGIN", work)
@@ -38,16 +39,16 @@ class Inline:
         return self._transact("BEGIN IMMEDIATE", work)
 
     def flush(self) -> None:
-        """This blocks. SQLite holds no lock on the log's file, so closing a descriptor of it releases none."""
-        log = os.open(f"{self._engine.url.database}-wal", os.O_RDONLY)
-        try:
-            os.fdatasync(log)
-        finally:
-            os.close(log)
+        """This blocks."""
+        if self._log is not None:
+            os.fdatasync(self._log)
 
     def close(self) -> None:
         if connection := vars(self).pop("_connection", None):
             connection.close()
+        if self._log is not None:
+            os.close(self._log)  # SQLite holds no lock on the log's file, so this releases none
+            self._log = None
 
     @cached_property
     def _connection(self) -> Connection:
@@ -58,7 +59,9 @@ class Inline:
         for pragma in ("synchronous = NORMAL", "busy_timeout = 0", "wal_autocheckpoint = 0"):
             driver.execute(f"PRAGMA {pragma}")
         driver.set_progress_handler(self._is_over_budget, 1000)
-        self._driver = driver
+        # SQLite deletes the log only as its last connection closes. This one counts from its first read.
+        driver.execute("PRAGMA user_version").fetchall()
+        self._driver, self._log = driver, os.open(f"{self._engine.url.database}-wal", os.O_RDONLY)
         return connection
 
     def _is_over_budget(self) -> bool:
