@@ -44,10 +44,10 @@ _OF_CONVERSATION = Statement(
     _ITEMS.where(items.c.conversation_id == bindparam("id"), items.c.seq <= bindparam("until"))
 )
 _HAS_ID = among(items.c.id, "ids")
-# The subject is checked afterwards: given the choice, SQLite would go through all of the subject's items.
+# Subject and session are checked afterwards: given the choice, SQLite would go through all of their items.
 _WITH_IDS = select(items.c.seq, items.c.id, items.c.subject_id, items.c.agent_name, items.c.body).where(_HAS_ID)
 _BY_IDS = Statement(_WITH_IDS)
-_BY_IDS_IN_SESSION = Statement(_WITH_IDS.join(response_rows).filter_by(session_key=bindparam("session_key")))
+_BY_IDS_WITH_SESSION = Statement(_WITH_IDS.outerjoin(response_rows).add_columns(response_rows.c.session_key))
 _OWNERS = Statement(select(items.c.id, items.c.subject_id).where(_HAS_ID))
 
 
@@ -73,8 +73,11 @@ def retrieve(
 ) -> list[Json | None]:
     """In the order asked, with None for what is missing, someone else's, or kept from this reader."""
     found: dict[str, Json] = {}
-    query = _BY_IDS_IN_SESSION if only_of_session else _BY_IDS
-    for row in sorted(query.all(db, ids=ids, session_key=only_of_session), key=itemgetter(0)):
+    if only_of_session:
+        rows = [row for row in _BY_IDS_WITH_SESSION.all(db, ids=ids) if row.session_key == only_of_session]
+    else:
+        rows = _BY_IDS.all(db, ids=ids)
+    for row in sorted(rows, key=itemgetter(0)):
         if row.subject_id == subject.id and row.id not in found and (item := _as_read_by(reader, row)):
             found[row.id] = item
     return [found.get(item_id) for item_id in ids]
