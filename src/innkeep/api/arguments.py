@@ -4,12 +4,12 @@ FastAPI works out where each parameter comes from at every request, which takes 
 """
 
 import inspect
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Mapping
 from typing import Any, get_origin
 
 from fastapi import Request
 from fastapi.routing import APIRoute
-from pydantic import BaseModel, TypeAdapter, ValidationError, create_model
+from pydantic import BaseModel, ConfigDict, TypeAdapter, ValidationError, create_model
 
 from innkeep.errors import Invalid
 from innkeep.wire import invalid_fields
@@ -27,9 +27,9 @@ def reader_for(route: APIRoute) -> Callable[[Request], Awaitable[dict[str, Any]]
         name: [key for key, field in model.model_fields.items() if get_origin(field.annotation) is list]
         for name, model in query_models.items()
     }
-    in_query = [name for name in queried if name not in query_models]
+    in_query = {field.name: field.alias for field in found.query_params if field.name not in query_models}
     fields: dict[str, Any] = {name: _field(declared[name]) for name in (*in_path, *in_headers, *in_query)}
-    scalars = create_model("Scalars", **fields) if fields else None
+    scalars = create_model("Scalars", __config__=ConfigDict(validate_by_name=True), **fields) if fields else None
     bodies = [(field.name, TypeAdapter(declared[field.name].annotation)) for field in found.body_params]
 
     async def read(request: Request) -> dict[str, Any]:
@@ -37,8 +37,8 @@ def reader_for(route: APIRoute) -> Callable[[Request], Awaitable[dict[str, Any]]
         try:
             if scalars:
                 given = {name: request.path_params[name] for name in in_path}
-                given |= {name: request.query_params[name] for name in in_query if name in request.query_params}
-                given |= {name: request.headers[key] for name, key in in_headers.items() if key in request.headers}
+                given |= _named(request.query_params, in_query) if in_query else {}
+                given |= _named(request.headers, in_headers)
                 arguments |= vars(scalars.model_validate(given))
             for name, model in query_models.items():
                 arguments[name] = model.model_validate(_query(request, lists[name]))
@@ -56,6 +56,10 @@ def reader_for(route: APIRoute) -> Callable[[Request], Awaitable[dict[str, Any]]
 
 def _field(parameter: inspect.Parameter) -> tuple[Any, Any]:
     return parameter.annotation, ... if parameter.default is parameter.empty else parameter.default
+
+
+def _named(sent: Mapping[str, str], keys: Mapping[str, str]) -> dict[str, str]:
+    return {name: sent[key] for name, key in keys.items() if key in sent}
 
 
 def _query(request: Request, lists: list[str]) -> dict[str, Any]:

@@ -19,6 +19,7 @@ class Dispatch:
         self._routes: defaultdict[str, list[tuple[Pattern[str], Route]]] = defaultdict(list)
         for included in iter_route_contexts(routes):
             if isinstance(route := included.original_route, Route):
+                assert included.dependencies == route.dependencies, "a guard goes on the route, not on its inclusion"
                 for method in route.methods or ():
                     self._routes[method].append((included.path_regex, route))
 
