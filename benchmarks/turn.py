@@ -24,7 +24,7 @@ CASES = {
 }
 
 
-def _follow_up(caller: Caller, history: int, **ids: str | None) -> dict[str, Any]:
+def _follow_up(caller: Caller, history: int, **ids: str) -> dict[str, Any]:
     """What a request says in order to come after so many turns."""
     for _ in range(history):
         answer = caller.respond({"input": "Hello", **ids})
@@ -32,16 +32,22 @@ def _follow_up(caller: Caller, history: int, **ids: str | None) -> dict[str, Any
     return ids
 
 
-def _stock_turn(client: OpenAI, follow_up: dict[str, Any], stream: bool) -> None:
-    create = partial(client.responses.create, input="Again", extra_body=follow_up)
-    response = list(create(stream=True))[-1].response if stream else create()
-    if response.status != "completed":
-        raise RuntimeError(f"The turn is {response.status}: {response.error}")
+def _turns(caller: Caller, client: OpenAI, history: int, stream: bool, **ids: str) -> list[Callable[[], None]]:
+    """The same turn by the lean client and by the stock one."""
+    follow_up = _follow_up(caller, history, **ids)
 
+    def check(said: str) -> None:
+        if said != f"{2 * history}: Again":
+            raise RuntimeError(f"The agent did not get {history} turns of history. It said {said!r}.")
 
-def _turns(caller: Caller, client: OpenAI, follow_up: dict[str, Any], stream: bool) -> list[Callable[[], object]]:
-    lean = partial(caller.respond, {"input": "Again", "stream": stream, **follow_up})
-    return [lean, partial(_stock_turn, client, follow_up, stream)]
+    def lean() -> None:
+        check(caller.respond({"input": "Again", "stream": stream, **follow_up})["output"][0]["content"][0]["text"])
+
+    def stock() -> None:
+        create = partial(client.responses.create, input="Again", extra_body=follow_up)
+        check((list(create(stream=True))[-1].response if stream else create()).output_text)
+
+    return [lean, stock]
 
 
 def _sample(server: Server, agent: str, session: str, history: int, stream: bool) -> list[float]:
@@ -61,8 +67,8 @@ def _sample(server: Server, agent: str, session: str, history: int, stream: bool
     ):
         for _ in range(WARM_UP):  # or a new process would be measured against one whose code the interpreter has tuned
             bare.respond({"input": "Hello", "stream": stream, "store": False})
-        ours = _turns(hosted, to_hosted, _follow_up(hosted, history, agent_session_id=session), stream)
-        plain = _turns(bare, to_bare, _follow_up(bare, history), stream)
+        ours = _turns(hosted, to_hosted, history, stream, agent_session_id=session)
+        plain = _turns(bare, to_bare, history, stream)
         return interleaved(ours[0], plain[0], ours[1], plain[1], rounds=ROUNDS, warm_up=2)
 
 
