@@ -7,6 +7,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
+from tests.between.support import program, records
 from tests.cluster.support import (
     ONLY_SANDBOX,
     UNTIL_CANCELLED,
@@ -61,6 +62,30 @@ def test_a_dead_servers_background_turns_are_resumed_or_failed_with_no_request(p
     until(lambda: guest.project.agents.get_session("probe", fragile.agent_session_id).status == "idle")
     assert guest.openai().responses.retrieve(fragile.id).status == "failed"
     a.start()
+
+
+def test_a_dead_servers_calls_are_recorded_as_interrupted_and_the_others_go_on(pair, name):
+    a, b = pair
+    a.deploy(SAMPLE_AGENTS / "probe", "caller", metadata={"calls": "probe"})
+    guest, code = b.user(name), program(f"await call('probe', {wait_for_file('go')!r})")
+
+    def statuses():
+        return {record["caller_session_id"]: record["status"] for record in records(guest)}
+
+    with ThreadPoolExecutor(2) as threads:
+        for server, session in ((a, "dies"), (b, "lives")):
+            threads.submit(server.user(name).say, "caller", code, session=f"{name}-{session}")
+        until(lambda: len(statuses()) == 2)
+        a.server.kill()
+        try:
+            until(lambda: statuses()[f"{name}-dies"] == "interrupted", 60)
+        finally:
+            a.start()
+            after_its_return = statuses()
+            for record in records(guest):
+                guest.project.agents.upload_session_file("probe", record["callee_session_id"], b"", path="go")
+    assert after_its_return == {f"{name}-dies": "interrupted", f"{name}-lives": "in_progress"}
+    until(lambda: statuses()[f"{name}-lives"] == "completed")
 
 
 def test_a_server_that_starts_leaves_the_others_turns_alone(pair, name):

@@ -7,6 +7,7 @@ import pytest
 
 from innkeep.conversations import responses
 from innkeep.testing.model import RawReply
+from tests.between.support import program, records
 from tests.operations import processes
 from tests.operations.turns import (
     OPENAI,
@@ -189,3 +190,14 @@ def test_sigterm_ends_what_outlasts_the_drain_and_tells_every_client(inn, ana, b
     assert stored(ana, background.id)["status"] == "failed"
     assert [last_event(stream.result())["type"] for stream in streams.values()] == ["response.failed"] * 2
     assert model.result().json()["error"]["code"] == "shutting_down"
+
+
+def test_a_call_that_a_killed_server_was_running_is_interrupted_as_soon_as_it_is_back(inn, ana, threads):
+    inn.deploy(SAMPLE_AGENTS / "probe", "caller", metadata={"calls": "probe"})
+    code = program("await call('probe')", "await call('probe', 'await asyncio.sleep(600)')")
+    turn = threads.submit(ana.http.post, "/agents/caller/endpoint/protocols/openai/responses", json={"input": code})
+    until(lambda: [record["status"] for record in records(ana)] == ["completed", "in_progress"])
+    inn.server.kill()
+    assert turn.exception()
+    inn.start()
+    assert [record["status"] for record in records(ana) if record["ended_at"]] == ["completed", "interrupted"]

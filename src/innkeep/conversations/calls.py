@@ -92,6 +92,12 @@ def finish(db: Connection, call_id: str, ending: Ending) -> None:
         _FINISH.run(db, {"this_id": call_id, **values})
 
 
+def interrupt(db: Connection, session_key: str | None = None) -> None:
+    """End what one session, or any, was calling when its server went away. A call runs on its caller's server."""
+    left_open = calls.update().where(calls.c.ended_at.is_(None)).values(status="interrupted", ended_at=time.time())
+    db.execute(left_open.filter_by(caller_session_key=session_key) if session_key else left_open)
+
+
 def answered_by(db: Connection, turn_id: str) -> Record | None:
     row = _ANSWERED_BY.first(db, turn_id=turn_id)
     return _from_row(row) if row else None

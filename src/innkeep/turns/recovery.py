@@ -8,7 +8,7 @@ from contextlib import suppress
 
 from innkeep.agents import versions
 from innkeep.agents.versions import Version
-from innkeep.conversations import responses
+from innkeep.conversations import calls, responses
 from innkeep.conversations.responses import Stored, as_error
 from innkeep.db import Connection, Database
 from innkeep.db.tables.conversations import responses as response_rows
@@ -56,10 +56,12 @@ class Recovery:
         await self._pick_up(await self._database.read(cut_short), crashed=crashed, wake=crashed)
 
     async def after_restart(self) -> None:
+        await self._database.insist(calls.interrupt)
         await self._pick_up(await self._database.read(responses.unfinished))
 
     async def after_takeover(self, session_key: str) -> None:
         """The server that ran this session has gone. If the session was deleted, its responses name none."""
+        await self._database.insist(calls.interrupt, session_key)
         named = response_rows.c.session_key
         await self._pick_up(await self._database.read(responses.unfinished, (named == session_key) | named.is_(None)))
 

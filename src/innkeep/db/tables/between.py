@@ -1,8 +1,10 @@
 """What passes between agents: calls, handoffs and workflow state."""
 
-from sqlalchemy import Boolean, Index, Integer, Table
+from sqlalchemy import Boolean, Index, Integer, Table, text
 
 from innkeep.db.tables.columns import Document, Time, belongs_to, metadata, optional, refers_to, required, seq
+
+_OPEN = text("ended_at IS NULL")
 
 # A turn's id is that of its response or invocation. Neither is always stored, so these ids are no foreign keys.
 calls = Table(
@@ -33,6 +35,7 @@ calls = Table(
     required("due_at", Time),  # a call that is still running then has lost its server
     optional("ended_at", Time),
     optional("expires_at", Time, index=True),
+    Index("ix_calls_open", "caller_session_key", sqlite_where=_OPEN, postgresql_where=_OPEN),
 )
 
 workflows = Table(
