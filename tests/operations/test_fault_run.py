@@ -3,6 +3,7 @@
 The long run: FAULTS=200 FAULT_SEED=2 pytest -s --timeout=0 tests/operations/test_fault_run.py
 """
 
+import base64
 import json
 import os
 import random
@@ -10,6 +11,7 @@ import threading
 import time
 from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
+from itertools import chain, count, islice
 
 import httpx
 import psutil
@@ -18,6 +20,8 @@ from sqlalchemy import select
 from innkeep.client import ClientError
 from innkeep.conversations import responses
 from innkeep.db.tables.sessions import sessions
+from tests.between.support import program
+from tests.memory.support import OWN, new_store
 from tests.operations import processes
 from tests.support import SAMPLE_AGENTS, until
 
@@ -27,6 +31,10 @@ MOST_ACTIONS = 100 * FAULTS + 1000
 OPENAI = "/agents/probe/endpoint/protocols/openai"
 SESSIONS = "/agents/probe/endpoint/sessions"
 TERMINAL = ("response.completed", "response.failed")
+STATE = "/storage/state_stores"
+STATE_ITEMS = f"{STATE}/{base64.b64encode(b'marks-of-run').decode()}/items"
+MEMORIES = "/memory_stores/facts/items"
+VALUES = {"mark": {"schema": {"type": "string"}, "writer": "@owner"}}
 
 
 class Refused(Exception):
@@ -40,15 +48,24 @@ class Worker:
         self.http, self.name, self.random = inn.user(name).http, name, random.Random(f"{SEED} {name}")
         self.call("POST", SESSIONS, json={"agent_session_id": name})
         self.answers, self.accepted, self.files, self.deleted, self.in_conversation = {}, [], {}, [], []
+        self.state_keys, self.values, self.memories, self.calls = [], {}, {}, {}
+        assert self.run(f"result = (await platform('POST', '{STATE}', dict(name='marks-of-run')))[0]") == 200
         self.done = Counter()
 
     def call(self, method, path, **options):
         return checked(self.http.request(method, path, **options))
 
+    @property
+    def actions(self):
+        turns = [self.turn, self.converse, self.stream, self.hang_up, self.background, self.visit, self.delegate]
+        return [*turns, self.upload, self.keep_state, self.accept_value, self.remember]
+
     def work(self, over):
-        actions = [self.turn, self.converse, self.stream, self.hang_up, self.background, self.upload, self.visit]
-        for _ in range(MOST_ACTIONS):
-            action = self.random.choice(actions)
+        actions = self.actions
+        # In rounds, so that even a short run has every kind.
+        for action in islice(
+            chain.from_iterable(self.random.sample(actions, len(actions)) for _ in count()), MOST_ACTIONS
+        ):
             while not over.is_set():
                 try:
                     action(f"{self.random.getrandbits(64):x}")
@@ -102,9 +119,74 @@ class Worker:
         self.call("DELETE", f"{SESSIONS}/{session}")
         self.deleted.append(session)
 
+    def run(self, source):
+        response = self.call(
+            "POST", f"{OPENAI}/responses", json={"input": source, "agent_session_id": self.name}
+        ).json()
+        if response["status"] != "completed":
+            raise Refused
+        return json.loads(response["output"][0]["content"][0]["text"])["result"]
+
+    def keep_state(self, mark):
+        """The agent hears of each write before its turn ends, so it notes them in a file that outlasts a kill."""
+        source = f"""
+for number in range(10):
+    key = f'{mark}-{{number}}'
+    status, _ = await platform('POST', '{STATE_ITEMS}', dict(key=key, value=dict(key=key)))
+    assert status == 200
+    with open(home / 'acknowledged', 'a') as file:
+        print(key, file=file)
+    await asyncio.sleep(0.01)
+result = key
+"""
+        if not (key := self.run(source)).startswith(mark):
+            raise Refused
+        self.state_keys.append(key)
+
+    def accept_value(self, mark):
+        value = f"/workflows/{self.call('POST', '/workflows', json={'values': VALUES}).json()['id']}/values/mark"
+        proposal = self.call("POST", f"{value}:propose", json={"value": mark}).json()["id"]
+        self.call("POST", f"{value}:accept", json={"proposal_id": proposal, "if_version": 0})
+        self.values[value] = mark
+
+    def remember(self, mark):
+        memory = {"scope": OWN, "kind": "user_profile", "content": f"Has the locker {mark[:8]}."}
+        self.memories[self.call("POST", MEMORIES, json=memory).json()["memory_id"]] = memory["content"]
+
+    def delegate(self, mark):
+        reply = self.run(program(f"result = await call('aide', {self.body(mark)['input']!r})"))
+        if not isinstance(reply, dict) or "id" not in reply:
+            raise Refused
+        self.calls[reply["id"]] = mark
+
+    def call_records(self, **page):
+        listed = self.call("GET", "/calls", params={"limit": 100, **page}).json()
+        return listed["data"] + (self.call_records(after=listed["last_id"]) if listed["has_more"] else [])
+
     def verify(self):
-        for response_id, mark in self.answers.items():
-            stored = self.call("GET", f"{OPENAI}/responses/{response_id}").json()
+        self.verify_history_and_files()
+        self.verify_state()
+        for value, mark in self.values.items():
+            assert self.call("GET", value).json()["accepted"]["value"] == mark
+        for memory_id, content in self.memories.items():
+            assert self.call("GET", f"{MEMORIES}/{memory_id}").json()["content"] == content
+        until(lambda: all(record["ended_at"] for record in self.call_records()))
+        assert self.calls.keys() <= {record["callee_turn_id"] for record in self.call_records()}
+
+    def verify_state(self):
+        source = f"""
+import base64
+result = {{}}
+for key in (home / 'acknowledged').read_text().split():
+    result[key] = (await platform('GET', '{STATE_ITEMS}/' + base64.urlsafe_b64encode(key.encode()).decode()))[1]
+"""
+        items = self.run(source)
+        assert items.keys() >= set(self.state_keys)
+        assert [item.get("value") for item in items.values()] == [{"key": key} for key in items]
+
+    def verify_history_and_files(self):
+        for response_id, mark in (self.answers | self.calls).items():
+            stored = self.call("GET", f"/openai/v1/responses/{response_id}").json()
             assert stored["status"] == "completed"
             assert json.loads(stored["output"][0]["content"][0]["text"])["result"] == mark
         for response_id in self.accepted:
@@ -164,7 +246,9 @@ def kill_template(inn, chance):
 
 def test_nothing_acknowledged_is_lost_and_nothing_is_left_running(start_inn):
     inn = start_inn("--sweep-interval=1", "--drain-timeout=1")
-    inn.deploy(SAMPLE_AGENTS / "probe")
+    inn.deploy(SAMPLE_AGENTS / "probe", metadata={"calls": "aide"})
+    inn.deploy(SAMPLE_AGENTS / "probe", "aide")
+    new_store(inn, "facts")
     workers, over, chance = [Worker(inn, name) for name in ("ana", "bo", "cy")], threading.Event(), random.Random(SEED)
     faults = ([kill_server, kill_agent, kill_server_twice, kill_template, stop_server] + [kill_server] * 5) * FAULTS
     faults = chance.sample(faults[:FAULTS], FAULTS)
@@ -185,6 +269,12 @@ def test_nothing_acknowledged_is_lost_and_nothing_is_left_running(start_inn):
                 fault(inn, chance)
                 print(number, fault.__name__, total(), flush=True)
             wait_for(10)
+            until(
+                lambda: (
+                    all(len(worker.done) == len(worker.actions) for worker in workers)
+                    or any(job.done() for job in jobs)
+                )
+            )
         finally:
             over.set()
     for job in jobs:
