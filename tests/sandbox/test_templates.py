@@ -78,6 +78,27 @@ async def test_sessions_share_no_random_stream(backend, tmp_path):
     assert [a == b for a, b in zip(one, other, strict=True)] == [False] * 8 + [True]
 
 
+@pytest.mark.parametrize(("on_import", "seeds"), [("", 2), ("torch.default_generator.value = 7", 1)])
+async def test_pytorchs_generator_is_seeded_again_unless_its_seed_was_chosen(backend, tmp_path, on_import, seeds):
+    """PyTorch is too large to install for this, so a stand-in has the two methods of its generator that are used."""
+    torch = """
+        import secrets
+        class Generator:
+            def seed(self):
+                self.value = secrets.randbits(64)
+            def initial_seed(self):
+                return self.value
+        default_generator = Generator()
+        default_generator.seed()
+    """
+    program = build(
+        tmp_path / "p", "import model", dependencies={"torch": torch, "model": f"import torch; {on_import}"}
+    )
+    assert (await prepare(backend, program)).kind == "fork"
+    sessions = [await Session.start(backend, program) for _ in range(2)]
+    assert len({await each.value("__import__('torch').default_generator.value") for each in sessions}) == seeds
+
+
 @pytest.mark.parametrize(
     ("dependency", "reason"),
     [

@@ -49,6 +49,10 @@ class Generators:
             generator.seed()
         for bits in self._numpy:
             bits.state = type(bits)().state
+        # PyTorch draws 64 bits as it is imported; here too a chosen seed is far smaller.
+        pytorch = getattr(sys.modules.get("torch"), "default_generator", None)
+        if pytorch and pytorch.initial_seed() >> 32:
+            pytorch.seed()
         if processes := sys.modules.get("multiprocessing.process"):
             processes.current_process().authkey = os.urandom(32)
         ctypes.CDLL(None).srand(int.from_bytes(os.urandom(3), "big"))
