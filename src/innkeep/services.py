@@ -21,6 +21,7 @@ from innkeep.ids import new_id
 from innkeep.memory.service import Memories
 from innkeep.models.proxy import ModelProxy
 from innkeep.models.upstream import Upstream
+from innkeep.privacy import weight
 from innkeep.privacy.erasure import Erasures
 from innkeep.privacy.export import Exports
 from innkeep.privacy.shared_sessions import SharedSessions
@@ -74,6 +75,7 @@ class Services:
 
         self.logs = SessionLogs(data, settings.session_log_mb * MEBIBYTE)
         self.fleet: Fleet = new_fleet(settings, database, self.backend, self.launcher, self.logs)
+        self.fleet.quotas.ledger.weigh_rows = weight.of
         volumes = self.cluster.volumes(self.backend) if self.cluster else self.backend
         self.sessions = Sessions(settings, database, volumes, self.fleet, self.logs)
         self.retirement = Retirement(database, self.sessions, self.deployer)

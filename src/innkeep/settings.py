@@ -91,7 +91,7 @@ class Settings:
     subject_sessions: int = 200_000
     """Stored sessions of one user."""
     subject_disk_mb: int | None = None
-    """Mebibytes of files in all of one user's sessions. Unset: 20 GiB, or half of a smaller disk."""
+    """Mebibytes of one user's files, logs, history, state and memory. Unset: 20 GiB, or half of a smaller disk."""
     call_timeout: float = 600
     """Seconds that an agent may take to answer another agent's call."""
     call_depth: int = 5

@@ -54,3 +54,12 @@ def test_a_users_cap_holds_and_lifts_whichever_server_is_asked(pair, name):
     assert (upload(here, one, "file", content), upload(there, two, "file", content)) == (201, 507)
     here.http.delete(f"{SESSIONS}/{one}/files", params={"path": "file"}).raise_for_status()
     assert upload(there, two, "file", content) == 201
+
+
+def test_history_counts_whichever_server_stored_it(pair, name):
+    here, there = (server.user(name) for server in pair)
+    body = {"items": [{"role": "user", "content": "x" * (5 * MIB // 2)}]}
+    answers = [guest.http.post("/openai/v1/conversations", json=body) for guest in (here, there, here, there)]
+    assert [answer.status_code for answer in answers] == [200, 200, 507, 507]
+    here.openai().conversations.delete(answers[0].json()["id"])
+    assert there.http.post("/openai/v1/conversations", json=body).is_success

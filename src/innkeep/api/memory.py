@@ -8,10 +8,10 @@ from urllib.parse import quote
 from fastapi import Query, Response
 from pydantic import BaseModel, Field
 
-from innkeep.api.routing import ADMIN_ONLY, Call, JsonResponse, PagingQuery, Router
+from innkeep.api.routing import ADMIN_ONLY, FINDS_OWN_ROOM, STORES_NOTHING, Call, JsonResponse, PagingQuery, Router
 from innkeep.db.paging import Paging
 from innkeep.errors import Forbidden, Invalid, NotFound, Refusal
-from innkeep.memory import stores
+from innkeep.memory import access, stores
 from innkeep.memory.access import MEMORY_USER_HEADER, Address, Asker
 from innkeep.memory.records import Kind
 from innkeep.memory.service import DEFAULT_DELAY
@@ -99,25 +99,40 @@ def _address(call: Call, name: str, body: Scoped) -> Address:
     return Address(asker_of(call), name, body.scope, body.caller, body.user)
 
 
+async def _with_room(call: Call, name: str, body: Scoped) -> Address:
+    """A caller may name the user by the scope."""
+    address = _address(call, name, body)
+    await call.require_room(None if call.sandbox else (await call.database.glance(access.owner, address)).id)
+    return address
+
+
+async def _reviser(call: Call, name: str, memory_id: str) -> Asker:
+    """A caller may name the user by a memory's id."""
+    asker = asker_of(call)
+    owner_id = None if call.sandbox else await call.database.glance(access.owner_of_memory, asker, name, memory_id)
+    await call.require_room(owner_id)
+    return asker
+
+
 def _progress(update: Update, status: int = 200, **headers: str) -> Response:
     # Told nothing, the SDK waits 30 seconds between polls.
     pause = min(max((update.due_at or 0) - time.time(), 0.1), 2)
     return JsonResponse(update.to_wire(), status, {"retry-after-ms": str(int(pause * 1000)), **headers})
 
 
-@router.post("/{name}:search_memories")
+@router.post("/{name}:search_memories", dependencies=STORES_NOTHING)
 async def search(call: Call, name: str, body: Search) -> Response:
     """Each search stands alone, so `previous_search_id` changes nothing."""
     limit = body.options.max_memories if body.options else None
     return JsonResponse((await call.services.memories.search(_address(call, name, body), body.items, limit)).to_wire())
 
 
-@router.post("/{name}:update_memories", status_code=202)
+@router.post("/{name}:update_memories", status_code=202, dependencies=FINDS_OWN_ROOM)
 async def queue_update(call: Call, name: str, body: NewUpdate) -> Response:
     """An update continues the scope's waiting one, whatever `previous_update_id` says."""
     delay = DEFAULT_DELAY if body.update_delay is None else body.update_delay
     update = await call.services.memories.queue_update(
-        _address(call, name, body), body.items or (), delay, call.headers.get(REQUEST_ID_HEADER)
+        await _with_room(call, name, body), body.items or (), delay, call.headers.get(REQUEST_ID_HEADER)
     )
     path = f"{PROJECT_PATH}/memory_stores/{quote(name, safe='')}/updates/{update.id}"
     return _progress(
@@ -130,40 +145,41 @@ async def get_update(call: Call, name: str, update_id: str) -> Response:
     return _progress(await call.services.memories.get_update(asker_of(call), name, update_id))
 
 
-@router.post("/{name}:delete_scope")
+@router.post("/{name}:delete_scope", dependencies=STORES_NOTHING)
 async def delete_scope(call: Call, name: str, body: Scoped) -> Response:
     scope = await call.services.memories.forget_scope(_address(call, name, body))
     return JsonResponse({"object": "memory_store.scope.deleted", "name": name, "scope": scope, "deleted": True})
 
 
-@router.post("/{name}:forget_conversation")
+@router.post("/{name}:forget_conversation", dependencies=STORES_NOTHING)
 async def forget_conversation(call: Call, name: str, body: Forget) -> Response:
     forgotten = await call.services.memories.forget_source(_address(call, name, body), body.conversation)
     return JsonResponse({"object": "memory_store.conversation.forgotten", **asdict(forgotten)})
 
 
-@router.post("/{name}/items")
+@router.post("/{name}/items", dependencies=FINDS_OWN_ROOM)
 async def create_memory(call: Call, name: str, body: NewMemory) -> Response:
-    address, request_id = _address(call, name, body), call.headers.get(REQUEST_ID_HEADER)
+    address, request_id = await _with_room(call, name, body), call.headers.get(REQUEST_ID_HEADER)
     return JsonResponse(await call.services.memories.remember(address, body.content, body.kind, request_id))
 
 
-@router.post("/{name}/items:list")
+@router.post("/{name}/items:list", dependencies=STORES_NOTHING)
 async def list_memories(call: Call, name: str, body: Scoped, listing: Annotated[Listing, Query()]) -> Response:
     return JsonResponse(await call.services.memories.page(_address(call, name, body), listing.kind, listing))
 
 
-@router.post("/{name}/items:export")
+@router.post("/{name}/items:export", dependencies=STORES_NOTHING)
 async def export_memories(call: Call, name: str, body: Scoped, paging: PagingQuery) -> Response:
     return JsonResponse(await call.services.memories.page(_address(call, name, body), None, paging, with_history=True))
 
 
-@router.post("/{name}/items:import")
+@router.post("/{name}/items:import", dependencies=FINDS_OWN_ROOM)
 async def import_memories(call: Call, name: str, body: Import) -> Response:
-    return JsonResponse({"outcomes": await call.services.memories.bring_in(_address(call, name, body), body.memories)})
+    address = await _with_room(call, name, body)
+    return JsonResponse({"outcomes": await call.services.memories.bring_in(address, body.memories)})
 
 
-@router.post("/{name}/refusals:list")
+@router.post("/{name}/refusals:list", dependencies=STORES_NOTHING)
 async def list_refusals(call: Call, name: str, body: Scoped, paging: PagingQuery) -> Response:
     return JsonResponse((await call.services.memories.refusals(_address(call, name, body), paging)).to_wire(dict))
 
@@ -174,10 +190,11 @@ async def get_history(call: Call, name: str, memory_id: str) -> Response:
     return JsonResponse({"object": "list", "data": [version.describe() for version in versions]})
 
 
-@router.post("/{name}/items/{memory_id}:undo")
+@router.post("/{name}/items/{memory_id}:undo", dependencies=FINDS_OWN_ROOM)
 async def undo_correction(call: Call, name: str, memory_id: str, body: Undo | None = None) -> Response:
     version = body.version if body else None
-    return JsonResponse(await call.services.memories.undo(asker_of(call), name, memory_id, version))
+    asker = await _reviser(call, name, memory_id)
+    return JsonResponse(await call.services.memories.undo(asker, name, memory_id, version))
 
 
 @router.get("/{name}/items/{memory_id}")
@@ -185,9 +202,10 @@ async def get_memory(call: Call, name: str, memory_id: str) -> Response:
     return JsonResponse(await call.services.memories.get(asker_of(call), name, memory_id))
 
 
-@router.post("/{name}/items/{memory_id}")
+@router.post("/{name}/items/{memory_id}", dependencies=FINDS_OWN_ROOM)
 async def correct_memory(call: Call, name: str, memory_id: str, body: Correction) -> Response:
-    return JsonResponse(await call.services.memories.correct(asker_of(call), name, memory_id, body.content))
+    asker = await _reviser(call, name, memory_id)
+    return JsonResponse(await call.services.memories.correct(asker, name, memory_id, body.content))
 
 
 @router.delete("/{name}/items/{memory_id}")

@@ -1,6 +1,7 @@
 """What every route shares. A route of a `Router` cannot run before its request is authenticated."""
 
 from collections.abc import AsyncGenerator, Awaitable, Callable, Coroutine
+from contextlib import AsyncExitStack
 from functools import cached_property
 from typing import Annotated, Any
 
@@ -36,6 +37,9 @@ class Call(Request):
     action, tag = "unknown_route", ""
     """The route's function and its router's tag. Unlike the path, they hold nothing that a client chose."""
     token = ""
+    stores = True
+    """Whether a POST, PUT or PATCH needs room in its subject's share of the disk before its route runs."""
+    until_served: AsyncExitStack
 
     @property
     def services(self) -> Services:
@@ -106,6 +110,11 @@ class Call(Request):
                     code="scope_not_accessible",
                 )
 
+    async def require_room(self, owner_id: str | None = None, *, ends_turn: bool = False) -> None:
+        """Refuse a body that its owner, who is the subject unless named, has no room for."""
+        room = self.services.fleet.quotas.room(owner_id or self.subject.id, len(await self.body()), ends_turn=ends_turn)
+        await self.until_served.enter_async_context(room)
+
     def _check_size(self, size: int) -> None:
         if size > self.body_limit:
             raise TooLarge(f"The request body is over this route's limit of {self.body_limit // MEBIBYTE} MiB.")
@@ -131,7 +140,11 @@ class Route(APIRoute):
         # A caller repeats a request after a 503. An agent would fail its turn, and lose work already done.
         with patiently(OUTAGE_SECONDS if call.sandbox else 0):
             try:
-                response: Response = await self.endpoint(**await self._read_arguments(call))
+                given = await self._read_arguments(call)
+                async with AsyncExitStack() as call.until_served:
+                    if call.stores and call.method in ("POST", "PUT", "PATCH"):
+                        await call.require_room()
+                    response: Response = await self.endpoint(**given)
             except Refusal as refusal:
                 self.owner.on_refusal(call, refusal)
                 raise
@@ -160,7 +173,14 @@ def _require_admin(call: Call) -> None:
     call.actor.require_admin()
 
 
-ADMIN_ONLY = [Depends(_require_admin)]
+def _skip_room(call: Call) -> None:
+    call.stores = False
+
+
+STORES_NOTHING = [Depends(_skip_room)]
+FINDS_OWN_ROOM = STORES_NOTHING
+"""For a route that asks for room itself, because only it knows whether it needs any, or whose."""
+ADMIN_ONLY = [Depends(_require_admin), *STORES_NOTHING]
 
 
 class JsonResponse(Response):

@@ -5,7 +5,7 @@ from typing import Annotated
 
 from fastapi import Query, Response
 
-from innkeep.api.routing import Call, JsonResponse, Router
+from innkeep.api.routing import STORES_NOTHING, Call, JsonResponse, Router
 from innkeep.db.paging import Paging
 from innkeep.sessions.live import CALL_ID_HEADER
 from innkeep.wire import Id
@@ -78,7 +78,7 @@ async def propose_value(call: Call, workflow_id: str, name: str, new: NewProposa
     return JsonResponse(await call.database.write(values.propose, party, slot, new))
 
 
-@router.post("/{workflow_id}/values/{name}:accept")
+@router.post("/{workflow_id}/values/{name}:accept", dependencies=STORES_NOTHING)
 async def accept_proposal(call: Call, workflow_id: str, name: str, acceptance: Acceptance) -> Response:
     """For the value's writer. Repeating an accept that succeeded changes nothing."""
     return JsonResponse(await call.database.write(values.accept, _party(call), workflow_id, name, acceptance))

@@ -42,7 +42,7 @@ class SharedFleet(Fleet):
         self._held: dict[str, Lease] = {}
         self._leaving = False
         self.logs = SharedLogs(self._logs, self._database, membership, peers, self.live.__contains__)
-        counted = self._settings, self._database, self._backend, self.live
+        counted = self._settings, self._database, self._backend, self._logs, self.live
         self.quotas = SharedQuotas(*counted, membership=membership, leases=leases, peers=peers)
         longest_turn = max(self._settings.turn_timeout, self._settings.background_timeout)
         Host(peers, self.live, self._wake_for_peer, longest_turn)

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Sequence
 from operator import attrgetter
 
+from pydantic_core import to_json
 from sqlalchemy import ColumnElement, bindparam, func, select
 
 from innkeep.conversations.conversations import Conversation
@@ -11,9 +12,9 @@ from innkeep.db.paging import Page, Paging, read_page
 from innkeep.db.rows import Row
 from innkeep.db.statement import Statement
 from innkeep.db.tables.conversations import items
-from innkeep.errors import Invalid, NotFound
+from innkeep.errors import Invalid, NotFound, TooLarge
 from innkeep.ids import new_wire_id
-from innkeep.wire import Json
+from innkeep.wire import MAX_BODY_BYTES, Json
 
 ROLES = ("user", "assistant", "system", "developer")
 _LAST_SEQ = Statement(select(func.max(items.c.seq)).where(items.c.conversation_id == bindparam("id")))
@@ -36,10 +37,24 @@ def normalised(item: Json, related_id: str | None = None) -> Json:
     return {"status": "completed", **item, "type": kind, "id": new_wire_id("msg", related_id), "content": content}
 
 
+class Copies:
+    """What one request copies by reference. It may be as much as the request could have sent itself."""
+
+    _size = 0
+
+    def take(self, item: Json) -> Json:
+        self._size += len(to_json(item))
+        if self._size > MAX_BODY_BYTES:
+            raise TooLarge(f"The items referred to are over {MAX_BODY_BYTES >> 20} MiB together. Refer to fewer.")
+        return item
+
+
 def add(db: Connection, conversation: Conversation, agent_name: str | None, given: Sequence[Json]) -> list[Json]:
     """Items added with no agent named are addressed to whichever agent answers next."""
+    copies = Copies()
     added = [
-        {**get_any(db, conversation.owner_id, str(item.get("id"))), "id": new_wire_id("item", conversation.id)}
+        copies.take(get_any(db, conversation.owner_id, str(item.get("id"))))
+        | {"id": new_wire_id("item", conversation.id)}
         if item.get("type") == "item_reference"
         else normalised(item, conversation.id)
         for item in given

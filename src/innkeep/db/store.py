@@ -3,16 +3,17 @@
 from collections.abc import Callable
 from typing import Any, Protocol, TypeVar
 
-from pydantic_core import from_json, to_json
+from pydantic_core import from_json
 from sqlalchemy import Connection, Engine
 
+from innkeep.db import odometer
 from innkeep.errors import Conflict, Unavailable
 
 T = TypeVar("T")
 
 ENGINE_OPTIONS: dict[str, Any] = {
     "hide_parameters": True,
-    "json_serializer": lambda value: to_json(value).decode(),
+    "json_serializer": odometer.serialise,
     "json_deserializer": from_json,
 }
 

@@ -8,7 +8,7 @@ from sqlalchemy import Table, bindparam, select
 
 from innkeep.db import Connection
 from innkeep.db.tables.identity import callers
-from innkeep.db.tables.memory import memory_scopes, memory_stores
+from innkeep.db.tables.memory import memories, memory_scopes, memory_stores
 from innkeep.errors import Forbidden, Invalid, NotFound
 from innkeep.identity import Actor, Subject, subjects
 from innkeep.ids import new_id
@@ -138,6 +138,16 @@ def owning(
     sees_all_labels = asker.actor is not None and subject.user is not None
     name = _name(asker, subject, None if sees_all_labels else row.label)
     return Scope(store, name, row.id, ((row.id, row.revision),))
+
+
+def owner(db: Connection, address: Address) -> Subject:
+    caller_id, user, _ = _whose(db, address)
+    return subjects.find(db, caller_id, user) or subjects.stranger(caller_id, user)
+
+
+def owner_of_memory(db: Connection, asker: Asker, store_name: str, memory_id: str) -> str:
+    scope = owning(db, asker, store_name, memories, memory_id, Use.CHANGE)
+    return str(db.scalar(select(memory_scopes.c.subject_id).filter_by(id=scope.id)))
 
 
 def missing(row_id: str) -> NotFound:

@@ -6,7 +6,7 @@ from dataclasses import asdict, fields, replace
 
 from sqlalchemy import ColumnElement, Table, bindparam, func, select
 
-from innkeep.db import Connection
+from innkeep.db import Connection, odometer
 from innkeep.db.paging import Page, Paging, read_page
 from innkeep.db.rows import Query, Row
 from innkeep.db.tables.memory import memories, memory_scopes, memory_versions
@@ -76,6 +76,8 @@ def insert(db: Connection, scope: Scope, new: Sequence[Memory], vectors: Sequenc
         stores.fix_dimensions(db, scope.store, len(vectors[0]))
         rows = [asdict(memory) | {"vector": pack(vector)} for memory, vector in zip(new, vectors, strict=True)]
         db.execute(memories.insert(), rows)
+        for row in rows:
+            odometer.advance(len(row["content"]) + len(row["evidence"] or "") + len(row["vector"]))
         touch(db, new[0].scope_id)
 
 

@@ -29,7 +29,7 @@ class Holding:
     omit: tuple[str, ...] = ()
     """Columns that are never shown: credentials, and what is derived from the rest."""
 
-    def owned_by(self, subject_id: str) -> ColumnElement[bool]:
+    def owned_by(self, subject_id: str | ColumnElement[str]) -> ColumnElement[bool]:
         column = self.table.c[self.via]
         (link,) = column.foreign_keys
         if link.column.table is identity.subjects:

@@ -180,12 +180,13 @@ def _context(db: Connection, prompt: Prompt) -> tuple[list[Json], list[Json]]:
     place, given = prompt.place, prompt.given.get("input") or []
     if place.session_key:
         history.confine(db, place.subject, place.session_key, place.previous_id, place.conversation_id)
-    said = []
+    said, copies = [], items.Copies()
     for item in [{"role": "user", "content": given}] if isinstance(given, str) else given:
         if item.get("type") == "item_reference":
             [item] = history.retrieve(db, place.subject, place.agent_name, [str(item.get("id"))], place.session_key)
             if item is None:
                 raise NotFound("An item that the input refers to does not exist for this user.", param="input")
+            copies.take(item)
         kept_id = {"id": item["id"]} if item.get("encrypted_content") and "id" in item else {}
         said.append(memory_tool.without_memories(items.normalised(item, prompt.response_id)) | kept_id)
     earlier = history.read(db, place.subject, place.agent_name, place.previous_id, place.conversation_id)

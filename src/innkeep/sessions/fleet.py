@@ -54,7 +54,7 @@ class Fleet:
         self._supervisors = Tasks()
         self.live: dict[str, LiveSession] = {}
         self.capacity = Capacity(settings, self._has_work)
-        self.quotas = Quotas(settings, database, backend, self.live)
+        self.quotas = Quotas(settings, database, backend, logs, self.live)
         self.version_used_at: dict[str, float] = {}
         self.draining = False
 

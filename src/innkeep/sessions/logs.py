@@ -69,6 +69,13 @@ class SessionLogs:
     def writer(self, key: str) -> LogWriter:
         return LogWriter(*self.paths(key), self._cap_bytes)
 
+    def size(self, key: str) -> int:
+        total = 0
+        for path in self.paths(key):
+            with suppress(FileNotFoundError):
+                total += path.stat().st_size
+        return total
+
     def remove(self, key: str) -> None:
         for path in self.paths(key):
             path.unlink(missing_ok=True)

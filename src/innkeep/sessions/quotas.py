@@ -1,6 +1,7 @@
 """What one session and one subject may store.
 
 Counting files is slow, so a session's row keeps a tally. It is renewed after the agent has run, and before a refusal.
+The tally includes the session's log, which counts against the subject and has a cap of its own in the session.
 """
 
 import shutil
@@ -12,34 +13,44 @@ from contextlib import asynccontextmanager, suppress
 from sqlalchemy import bindparam, func, select
 
 from innkeep import metrics
-from innkeep.db import Connection, Database
+from innkeep.db import Connection, Database, odometer
 from innkeep.db.tables.sessions import sessions
 from innkeep.errors import Busy, OutOfSpace, Refusal
 from innkeep.sandbox.interface import Backend, SandboxError
 from innkeep.sessions import records
+from innkeep.sessions.ledger import Ledger, files_of
 from innkeep.sessions.live import LiveSession
+from innkeep.sessions.logs import SessionLogs
 from innkeep.sessions.records import Session
 from innkeep.settings import MEBIBYTE, Settings
 
 DEFAULT_SUBJECT_BYTES = 20 << 30
 BLOCK_BYTES = 4096
+LEAST_GRACE_BYTES = 4 * MEBIBYTE
 
-_OWNED = sessions.c.owner_id == bindparam("owner_id")
-_COUNT = select(func.count()).where(_OWNED)
-_SUBJECT_BYTES = select(func.sum(sessions.c.disk_bytes)).where(_OWNED, sessions.c.disk_bytes > 0)
+_COUNT = select(func.count()).where(sessions.c.owner_id == bindparam("owner_id"))
 _SESSION_BYTES = select(sessions.c.disk_bytes).where(sessions.c.key == bindparam("key"))
 
 
 class Quotas:
     def __init__(
-        self, settings: Settings, database: Database, backend: Backend, live: Mapping[str, LiveSession]
+        self,
+        settings: Settings,
+        database: Database,
+        backend: Backend,
+        logs: SessionLogs,
+        live: Mapping[str, LiveSession],
     ) -> None:
         self._settings, self._database, self._backend, self._live = settings, database, backend, live
+        self._logs = logs
         self._session_bytes = settings.session_disk_mb * MEBIBYTE
         half_the_disk = shutil.disk_usage(settings.data).total // 2
         self._subject_bytes = (settings.subject_disk_mb or 0) * MEBIBYTE or min(DEFAULT_SUBJECT_BYTES, half_the_disk)
+        self._last_bytes = self._subject_bytes + max(self._subject_bytes // 10, LEAST_GRACE_BYTES)
+        """How far turns that are already running may take a subject, to store their ends."""
+        self.ledger = Ledger(database, self._subject_bytes)
         self._arriving: Counter[str] = Counter()
-        """Bytes of uploads under way, by session key and by owner."""
+        """Bytes of requests under way, by session key and by owner."""
         self._stale: dict[str, Session] = {}
         self._changes = 0
 
@@ -57,10 +68,28 @@ class Quotas:
 
     async def check_disk(self, session: Session) -> None:
         """Before a start, or each new sandbox could add its own share."""
-        if await self._is_over(session):
+        if await self._refusal_to_start(session):
+            self.mark_stale(session)
             await self._recount_stale(session.owner_id)
-            if await self._is_over(session):
-                raise _counted("disk", self._subject_is_full())
+            if refusal := await self._refusal_to_start(session):
+                raise _counted("disk", refusal)
+
+    @asynccontextmanager
+    async def room(self, owner_id: str, size: int, *, ends_turn: bool = False) -> AsyncIterator[None]:
+        """Keep room for a request that stores about `size` bytes. Far below the cap, this touches only memory."""
+        size, limit = max(size, BLOCK_BYTES), self._last_bytes if ends_turn else self._subject_bytes
+        odometer.advance(size)
+        room = limit - self._arriving[owner_id] - size
+        self._arriving[owner_id] += size
+        try:
+            if await self.ledger.held(owner_id, room) > room:
+                await self._recount_stale(owner_id)
+                room = limit - self._arriving[owner_id]
+                if await self.ledger.held(owner_id, room) > room:
+                    raise _counted("disk", self._subject_is_full())
+            yield
+        finally:
+            self._release(owner_id, size)
 
     @asynccontextmanager
     async def upload(self, session: Session, chunks: AsyncIterable[bytes]) -> AsyncIterator[AsyncIterator[bytes]]:
@@ -75,12 +104,12 @@ class Quotas:
                 arrived += len(chunk)
                 self._arriving.update({session.key: len(chunk), session.owner_id: len(chunk)})
                 if read_at != self._changes:
-                    read_at, tallies = self._changes, await self._database.glance(_tallies, session)
+                    read_at, tallies = self._changes, await self._tally(session)
                 if self._refusal(session, *tallies):
                     await self._check_upload(session)
                     read_at = None
                 yield chunk
-            if arrived:
+            if arrived or self._refusal(session, *await self._tally(session)):
                 await self._check_upload(session)
 
         try:
@@ -88,9 +117,10 @@ class Quotas:
             self.mark_stale(session)
             with suppress(OutOfSpace):  # the file is stored, and the next count finds it
                 await self._database.jot(_add, session.key, arrived + BLOCK_BYTES)
-            self._changes += 1
+            await self._note_change(session)
         finally:
-            self._arriving -= Counter({session.key: arrived, session.owner_id: arrived})
+            self._release(session.key, arrived)
+            self._release(session.owner_id, arrived)
 
     def mark_stale(self, session: Session) -> None:
         """Its tally may be too high: a file has been replaced or deleted."""
@@ -102,17 +132,18 @@ class Quotas:
             live.disk_counted_at = time.monotonic()
         # The agent may be moving what is being counted; the tally then stands until the next count.
         with suppress(Refusal, SandboxError):
-            used = await self._backend.volume(session.key).used_bytes()
+            used = await self._backend.volume(session.key).used_bytes() + self._logs.size(session.key)
             await self._database.jot(records.update, session.key, disk_bytes=used)
-            self._changes += 1
+            await self._note_change(session)
 
     async def sweep(self) -> None:
-        """Stop the sandboxes of a subject whose sessions together have outgrown its share."""
+        """Stop the sandboxes of a subject whose files have outgrown its share, or who has used up the grace too."""
         for live in self._live.values():
             self.mark_stale(live.session)
         await self._recount_stale(None)
         for live in list(self._live.values()):
-            if await self._is_over(live.session):
+            files = await self._database.glance(files_of, owner_id := live.session.owner_id)
+            if files > self._subject_bytes or await self.ledger.held(owner_id, self._last_bytes) > self._last_bytes:
                 live.log("status", self._subject_is_full().message)
                 live.ask_to_stop(0)
 
@@ -125,7 +156,23 @@ class Quotas:
 
     async def _taken(self, session: Session) -> tuple[int, int]:
         """The bytes of the session and of its subject, but for what is arriving at this server."""
-        return await self._database.glance(_tallies, session)
+        return await self._tally(session)
+
+    async def _tally(self, session: Session) -> tuple[int, int]:
+        """The session's files, and all that its subject stores."""
+        of_session, files = await self._database.glance(_tallies, session)
+        self.ledger.note_files(session.owner_id, files)
+        room = self._subject_bytes - self._arriving[session.owner_id] - BLOCK_BYTES
+        return of_session - self._logs.size(session.key), await self.ledger.held(session.owner_id, room)
+
+    async def _note_change(self, session: Session) -> None:
+        self._changes += 1
+        self.ledger.note_files(session.owner_id, await self._database.glance(files_of, session.owner_id))
+
+    def _release(self, name: str, size: int) -> None:
+        self._arriving[name] -= size
+        if not self._arriving[name]:
+            del self._arriving[name]
 
     async def _recount_if_written(self, session: Session) -> None:
         if (live := self._live.get(session.key)) and _may_have_written(live):
@@ -135,23 +182,29 @@ class Quotas:
         for session in [session for session in self._stale.values() if owner_id in (None, session.owner_id)]:
             await self.recount(session)
 
-    async def _is_over(self, session: Session) -> bool:
-        _, of_subject = await self._database.glance(_tallies, session)
-        return of_subject > self._subject_bytes
+    async def _refusal_to_start(self, session: Session) -> OutOfSpace | None:
+        of_session, of_subject = await self._tally(session)
+        if of_session > self._session_bytes:
+            return self._session_is_full()
+        return self._subject_is_full() if of_subject > self._subject_bytes else None
 
     def _refusal(self, session: Session, of_session: int, of_subject: int) -> OutOfSpace | None:
         if of_session + self._arriving[session.key] > self._session_bytes:
-            return OutOfSpace(
-                f"The session's files would pass its limit of {self._settings.session_disk_mb} MiB "
-                "(--session-disk-mb). Delete some of them first.",
-                code="disk_quota_exceeded",
-            )
-        return self._subject_is_full() if of_subject + self._arriving[session.owner_id] > self._subject_bytes else None
+            return self._session_is_full()
+        wanted = of_subject + self._arriving[session.owner_id] + BLOCK_BYTES  # even an empty file takes room
+        return self._subject_is_full() if wanted > self._subject_bytes else None
+
+    def _session_is_full(self) -> OutOfSpace:
+        return OutOfSpace(
+            f"The session's files have no room left in its disk limit of {self._settings.session_disk_mb} MiB "
+            "(--session-disk-mb). Delete some of them first.",
+            code="disk_quota_exceeded",
+        )
 
     def _subject_is_full(self) -> OutOfSpace:
         return OutOfSpace(
-            f"This user's sessions are at their limit of {self._subject_bytes // MEBIBYTE} MiB in all "
-            "(--subject-disk-mb). Delete files or sessions first.",
+            f"This user has no room left in their limit of {self._subject_bytes // MEBIBYTE} MiB in all "
+            "(--subject-disk-mb). Delete files, sessions, conversations, responses, state or memories first.",
             code="disk_quota_exceeded",
         )
 
@@ -161,8 +214,7 @@ def _may_have_written(live: LiveSession) -> bool:
 
 
 def _tallies(db: Connection, session: Session) -> tuple[int, int]:
-    of_subject = db.scalar(_SUBJECT_BYTES, {"owner_id": session.owner_id})
-    return db.scalar(_SESSION_BYTES, {"key": session.key}) or 0, int(of_subject or 0)
+    return db.scalar(_SESSION_BYTES, {"key": session.key}) or 0, files_of(db, session.owner_id)
 
 
 def _add(db: Connection, key: str, size: int) -> None:

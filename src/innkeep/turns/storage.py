@@ -104,8 +104,8 @@ class ResponseStorage:
         try:
             await self._database.jot(change)
         except OutOfSpace:
-            if turn and turn.background and is_over:
-                live.settle(turn)  # the agent will not come back to it, so it is left to the sweep
+            if turn:
+                leave_to_the_sweep(live, turn.subject, snapshot)
             raise
         if turn and not turn.background:
             # It goes to disk once, at its end, while the agent is still putting its answer together.
@@ -114,6 +114,12 @@ class ResponseStorage:
         await self._database.flush()
         if turn and is_over:
             live.settle(turn)
+
+
+def leave_to_the_sweep(live: LiveSession, subject: Subject, refused: Snapshot) -> None:
+    """The agent will not come back to a background turn whose end it had no room for."""
+    if (turn := _turn(live, subject, refused)) and turn.background and refused.status not in UNFINISHED:
+        live.settle(turn)
 
 
 def _turn(live: LiveSession, subject: Subject, snapshot: Snapshot) -> Turn | None:

@@ -8,7 +8,7 @@ from innkeep.api.platform.callback import sandbox_of
 from innkeep.api.public.invocations import message_of
 from innkeep.api.public.responses import agent_named
 from innkeep.api.relayed import Relayed
-from innkeep.api.routing import Call, JsonResponse, Router
+from innkeep.api.routing import FINDS_OWN_ROOM, Call, JsonResponse, Router
 from innkeep.errors import Forbidden, NotFound
 from innkeep.identity.subjects import USER_HEADER
 from innkeep.sessions.live import CALL_ID_HEADER
@@ -37,14 +37,15 @@ def _for_its_own_user(call: Call) -> Calling:
     return _calling(call)
 
 
-@responses_router.post("")
+@responses_router.post("", dependencies=FINDS_OWN_ROOM)
 async def create_response(call: Call, body: Json) -> Response:
     """A call of an agent or, with none named, of the upstream model."""
     if not (call.path_params or body.get("agent_reference")):
-        return infer(call, "responses", body)
+        return await infer(call, "responses", body)
     request = validated(ResponseRequest, body)
     callee = agent_named(call, request)
     assert callee, "the path or the reference names one"
+    await call.require_room()
     return Relayed(call.services.calls.respond(_for_its_own_user(call), callee, request, call.headers))
 
 

@@ -7,7 +7,8 @@ from fastapi import Header, Response
 from pydantic import BeforeValidator
 
 from innkeep.api.platform.callback import sandbox_of
-from innkeep.api.routing import Call, JsonResponse, PagingQuery, Router
+from innkeep.api.routing import FINDS_OWN_ROOM, Call, JsonResponse, PagingQuery, Router
+from innkeep.errors import OutOfSpace
 from innkeep.state import items, stores
 from innkeep.state.items import Content, NewItem
 from innkeep.state.stores import Address, Name, NewStore, StoreChanges
@@ -29,6 +30,18 @@ def _address(call: Call, name: str) -> Address:
     return Address(version.agent_id, None if name in version.listed("shared_state") else call.subject, name)
 
 
+async def _with_room(call: Call, name: str) -> Address:
+    """An agent's shared stores are no user's, so together they have a share of their own."""
+    address = _address(call, name)
+    try:
+        await call.require_room(None if address.subject else address.agent_id)
+    except OutOfSpace as full:
+        if not address.subject:
+            full.message = "This agent's shared state stores are at the limit of --subject-disk-mb. Delete items first."
+        raise
+    return address
+
+
 def _describe(call: Call, address: Address, store: stores.Store) -> Response:
     if address.subject and not store.user_isolation:
         sandbox_of(call).advise(
@@ -42,9 +55,9 @@ def _with_etag(item: Json) -> Response:
     return JsonResponse(item, headers={"etag": item["etag"]})
 
 
-@router.post("")
+@router.post("", dependencies=FINDS_OWN_ROOM)
 async def create_store(call: Call, new: NewStore) -> Response:
-    address = _address(call, new.name)
+    address = await _with_room(call, new.name)
     return _describe(call, address, await call.database.write(stores.create, address, new))
 
 
@@ -54,9 +67,9 @@ async def get_store(call: Call, name: Encoded) -> Response:
     return _describe(call, address, await call.database.peek(stores.get, address))
 
 
-@router.patch("/{name}")
+@router.patch("/{name}", dependencies=FINDS_OWN_ROOM)
 async def update_store(call: Call, name: Encoded, changes: StoreChanges) -> Response:
-    address = _address(call, name)
+    address = await _with_room(call, name)
     return _describe(call, address, await call.database.write(stores.update, address, changes))
 
 
@@ -65,9 +78,9 @@ async def delete_store(call: Call, name: Encoded) -> Response:
     return JsonResponse(await call.database.write(stores.delete, _address(call, name)))
 
 
-@router.post("/{name}/items")
+@router.post("/{name}/items", dependencies=FINDS_OWN_ROOM)
 async def create_item(call: Call, name: Encoded, new: NewItem) -> Response:
-    return _with_etag(await call.database.pen(items.create, _address(call, name), new))
+    return _with_etag(await call.database.pen(items.create, await _with_room(call, name), new))
 
 
 @router.get("/{name}/items:keys")
@@ -76,9 +89,9 @@ async def list_keys(call: Call, name: Encoded, paging: PagingQuery) -> Response:
     return JsonResponse((await call.database.read(items.keys, _address(call, name), tags, paging)).to_wire(dict))
 
 
-@router.put("/{name}/items/{key}")
+@router.put("/{name}/items/{key}", dependencies=FINDS_OWN_ROOM)
 async def put_item(call: Call, name: Encoded, key: Encoded, content: Content, if_match: IfMatch = None) -> Response:
-    return _with_etag(await call.database.pen(items.put, _address(call, name), key, content, if_match))
+    return _with_etag(await call.database.pen(items.put, await _with_room(call, name), key, content, if_match))
 
 
 @router.get("/{name}/items/{key}")

@@ -6,11 +6,12 @@ from fastapi import Query, Response
 from pydantic import BaseModel
 
 from innkeep.api.platform.callback import sandbox_of
-from innkeep.api.routing import Call, JsonResponse, PagingQuery, Router
+from innkeep.api.routing import FINDS_OWN_ROOM, STORES_NOTHING, Call, JsonResponse, PagingQuery, Router
 from innkeep.conversations import history, responses
 from innkeep.conversations.responses import Stored
 from innkeep.db import Connection
-from innkeep.turns.storage import NewResponse, Snapshot
+from innkeep.errors import OutOfSpace
+from innkeep.turns.storage import NewResponse, Snapshot, leave_to_the_sweep
 from innkeep.wire import Id, Json
 
 router = Router("Storage", "/storage")
@@ -31,16 +32,26 @@ def _confine(db: Connection, call: Call, response_id: str | None, conversation_i
         history.confine(db, call.subject, session.key, response_id, conversation_id)
 
 
-@router.post("/responses")
+async def _require_room(call: Call, snapshot: Snapshot) -> None:
+    try:
+        await call.require_room(ends_turn=True)
+    except OutOfSpace:
+        leave_to_the_sweep(sandbox_of(call), call.subject, snapshot)
+        raise
+
+
+@router.post("/responses", dependencies=FINDS_OWN_ROOM)
 async def create_response(call: Call, new: NewResponse) -> Response:
+    await _require_room(call, new.response)
     if sandbox_of(call).session.caller_key:
         await call.database.glance(_confine, call, new.response.previous_response_id, new.response.conversation_id)
     await call.services.storage.create(sandbox_of(call), call.subject, new)
     return JsonResponse({})
 
 
-@router.post("/responses/{response_id}")
+@router.post("/responses/{response_id}", dependencies=FINDS_OWN_ROOM)
 async def update_response(call: Call, response_id: str, snapshot: Snapshot) -> Response:
+    await _require_room(call, snapshot)
     await call.services.storage.update(sandbox_of(call), call.subject, response_id, snapshot)
     return JsonResponse({})
 
@@ -89,7 +100,7 @@ async def list_history(
     return JsonResponse(newest)
 
 
-@router.post("/items/batch/retrieve")
+@router.post("/items/batch/retrieve", dependencies=STORES_NOTHING)
 async def retrieve_items(call: Call, batch: Batch) -> Response:
     session = sandbox_of(call).session
     confined = session.key if session.caller_key else None

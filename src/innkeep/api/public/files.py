@@ -6,7 +6,7 @@ from typing import Annotated, Literal
 from fastapi import Query, Response
 
 from innkeep.api.relayed import Relayed
-from innkeep.api.routing import Call, JsonResponse, Router, no_content
+from innkeep.api.routing import FINDS_OWN_ROOM, Call, JsonResponse, Router, no_content
 from innkeep.db.paging import Page, Paging
 from innkeep.sandbox.interface import Entry
 from innkeep.sessions.access import Use
@@ -43,7 +43,7 @@ async def delete_file(call: Call, agent: str, session_id: str, path: str, recurs
     return no_content()
 
 
-@router.put("/content", status_code=201)
+@router.put("/content", status_code=201, dependencies=FINDS_OWN_ROOM)
 async def upload_file(call: Call, agent: str, session_id: str, path: str) -> Response:
     """The body is the file. It appears whole or not at all."""
     call.body_limit = call.services.settings.upload_mb * MEBIBYTE

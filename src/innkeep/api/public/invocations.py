@@ -1,7 +1,7 @@
 from fastapi import Response
 
 from innkeep.api.relayed import Relayed
-from innkeep.api.routing import Call, Router
+from innkeep.api.routing import STORES_NOTHING, Call, Router
 from innkeep.turns.invocations import Message
 from innkeep.turns.seating import Wish
 
@@ -32,7 +32,7 @@ async def get_invocation(call: Call, agent: str, invocation_id: str) -> Response
     return Relayed(call.services.invocations.follow_up(call.actor, agent, invocation_id, "", await message_of(call)))
 
 
-@router.post("/{invocation_id}/cancel")
+@router.post("/{invocation_id}/cancel", dependencies=STORES_NOTHING)
 async def cancel_invocation(call: Call, agent: str, invocation_id: str) -> Response:
     message = await message_of(call)
     return Relayed(call.services.invocations.follow_up(call.actor, agent, invocation_id, "/cancel", message))

@@ -4,7 +4,7 @@ from fastapi import Response
 
 from innkeep.api.inference import infer, relay_stored_response
 from innkeep.api.relayed import Relayed
-from innkeep.api.routing import Call, JsonResponse, PagingQuery, Router
+from innkeep.api.routing import FINDS_OWN_ROOM, STORES_NOTHING, Call, JsonResponse, PagingQuery, Router
 from innkeep.conversations import history, responses
 from innkeep.db import Connection
 from innkeep.db.paging import Page
@@ -24,14 +24,15 @@ def agent_named(call: Call, request: ResponseRequest) -> str | None:
     return agent
 
 
-@router.post("")
+@router.post("", dependencies=FINDS_OWN_ROOM)
 async def create_response(call: Call, request: ResponseRequest) -> Response:
     """One turn of the agent named; else of the conversation's next agent; else one call of the upstream model."""
     agent = agent_named(call, request)
     if agent is None and request.conversation and not (request.model_extra or {}).get("model"):
         agent = await call.database.read(handoff.next_agent, call.actor, request.conversation)
     if agent is None:
-        return infer(call, "responses", await call.json())
+        return await infer(call, "responses", await call.json())
+    await call.require_room()
     return Relayed(call.services.responses.take(call.actor, agent, request, call.headers, call.asks_for_sharing))
 
 
@@ -48,7 +49,7 @@ async def get_response(
         return relay_stored_response(call, response_id)
 
 
-@router.post("/{response_id}/cancel")
+@router.post("/{response_id}/cancel", dependencies=STORES_NOTHING)
 async def cancel_response(call: Call, response_id: str) -> Response:
     return JsonResponse(await call.services.follow_ups.cancel(call.actor, response_id))
 

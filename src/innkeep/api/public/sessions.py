@@ -6,7 +6,7 @@ from fastapi.responses import StreamingResponse
 from pydantic import BaseModel, ConfigDict
 
 from innkeep.agents import registry
-from innkeep.api.routing import Call, JsonResponse, PagingQuery, Router, no_content
+from innkeep.api.routing import STORES_NOTHING, Call, JsonResponse, PagingQuery, Router, no_content
 from innkeep.db import Connection
 from innkeep.db.paging import Page
 from innkeep.errors import Invalid
@@ -54,7 +54,7 @@ async def list_sessions(call: Call, agent: str, paging: PagingQuery) -> Response
     return JsonResponse(page.to_wire(lambda session: session.to_wire(call.services.sessions.retention_seconds)))
 
 
-@router.post("/endpoint/sessions/{session_id}:stop", status_code=204)
+@router.post("/endpoint/sessions/{session_id}:stop", status_code=204, dependencies=STORES_NOTHING)
 async def stop_session(call: Call, agent: str, session_id: str) -> Response:
     """The files stay, and the next turn resumes."""
     await call.services.sessions.stop(call.actor, agent, session_id)

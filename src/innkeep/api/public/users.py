@@ -6,7 +6,7 @@ from fastapi import Query, Response
 
 from innkeep.api.auditing import event_of
 from innkeep.api.relayed import Relayed
-from innkeep.api.routing import ADMIN_ONLY, Call, JsonResponse, Router
+from innkeep.api.routing import ADMIN_ONLY, STORES_NOTHING, Call, JsonResponse, Router
 from innkeep.audit import Kind
 from innkeep.privacy import erasure, users
 from innkeep.privacy.users import Naming, UserListing, Window
@@ -17,7 +17,7 @@ router = Router("Users", records_users=False)
 _AS_ZIP = {"content-type": "application/zip", "content-disposition": "attachment", "cache-control": "no-store"}
 
 
-@router.post("/users:erase")
+@router.post("/users:erase", dependencies=STORES_NOTHING)
 async def erase_user(call: Call, naming: Naming | None = None) -> Response:
     """Erase everything held about the request's user, or the one whom an admin names. Answers with a receipt."""
     role = "admin" if call.actor.oversees else "delegate" if call.actor.subject.user else "invoke"
@@ -25,7 +25,7 @@ async def erase_user(call: Call, naming: Naming | None = None) -> Response:
     return JsonResponse(await call.services.erasures.erase(call.actor, naming, event))
 
 
-@router.post("/users:export")
+@router.post("/users:export", dependencies=STORES_NOTHING)
 async def export_user(call: Call, naming: Naming | None = None) -> Response:
     """The same user's data, as a zip."""
     subject = await call.database.read(users.meant, call.actor, naming)
