@@ -1,11 +1,12 @@
 """On a server with room for three sandboxes, two for each user."""
 
 import time
-from unittest.mock import Mock
+from unittest.mock import AsyncMock, Mock
 
 import pytest
 
 from innkeep.errors import Busy
+from innkeep.sandbox.namespaces.cgroups import Place
 from innkeep.sessions.capacity import Capacity
 from innkeep.sessions.live import LiveSession
 from innkeep.settings import Settings
@@ -162,3 +163,27 @@ async def test_a_sandbox_that_was_spared_for_its_background_work_gives_way_once_
     working = False
     await make_room(30)
     assert live.stop_was_asked
+
+
+async def test_idle_sandboxes_give_way_when_the_servers_cgroup_runs_short(tmp_path, monkeypatch):
+    def use(mebibytes, *, cache):
+        figures = {"hierarchical_memory_limit": 1000, "total_active_file": 0, "total_inactive_file": cache}
+        (tmp_path / "memory.stat").write_text("".join(f"{name} {size * MIB}\n" for name, size in figures.items()))
+        (tmp_path / "memory.usage_in_bytes").write_text(str(mebibytes * MIB))
+
+    monkeypatch.setattr("innkeep.sessions.capacity.enclosing_memory_groups", lambda: [Place(1, tmp_path)])
+    use(990, cache=500)
+    capacity = Capacity(Settings(data=tmp_path), AsyncMock(return_value=False))
+    busy, idle = (LiveSession(Mock(owner_id=owner), Mock(), None, Mock()) for owner in ("ana", "bo"))
+    for live in (busy, idle):
+        live.gone.set()
+        capacity.add(live)
+    capacity.rest(idle)
+    await capacity.sweep()
+    assert capacity.limit == 10 and capacity.has_room("cy") and not idle.stop_was_asked
+
+    use(990, cache=20)
+    await capacity.sweep()
+    assert idle.stop_was_asked and not busy.stop_was_asked and not capacity.has_room("cy")
+    with pytest.raises(Busy, match="short of memory"):
+        await capacity.make_room("cy", time.monotonic())

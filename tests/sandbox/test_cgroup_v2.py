@@ -16,9 +16,9 @@ from tests.sandbox.harness import MIB, PROJECT, limited
 
 GUEST = Path(__file__).with_name("v2_guest")
 SERVICES = {
-    "root-plain": "",
-    "root-delegated": "Delegate=yes",
-    "user-plain": "User=daemon",
+    "root-plain": "MemoryMax=400M",
+    "root-delegated": "Delegate=yes\nMemoryMax=450M",
+    "user-plain": "User=daemon\nMemoryHigh=350M",
     "user-delegated": "User=daemon\nDelegate=yes",
 }
 WITH_CGROUPS = ["root-group", "container", "root-delegated", "user-delegated"]
@@ -64,11 +64,24 @@ def console(tmp_path_factory, vm_data, namespace_program):
     return (run.stdout + run.stderr).decode(errors="replace")
 
 
-@pytest.mark.parametrize("place", WITH_CGROUPS + WITHOUT)
-def test_limits_hold_and_the_doctor_says_how(console, place):
+def report_of(console, place):
     line = re.search(f"^report {place} (.*)", console, re.MULTILINE)
     assert line, console
-    report = json.loads(line[1])
+    return json.loads(line[1])
+
+
+@pytest.mark.parametrize(
+    ("place", "mebibytes"), [("container", 500), ("root-delegated", 450), ("root-plain", 400), ("user-plain", 350)]
+)
+def test_a_server_counts_its_sandboxes_against_its_own_memory_limit(console, place, mebibytes):
+    memory = report_of(console, place)["memory"]
+    assert memory["total"] == mebibytes
+    assert memory["taken"] >= 14
+
+
+@pytest.mark.parametrize("place", WITH_CGROUPS + WITHOUT)
+def test_limits_hold_and_the_doctor_says_how(console, place):
+    report = report_of(console, place)
     for limit in ("cpu", "memory", "process"):
         assert ("Held by cgroup v2" if place in WITH_CGROUPS else "Delegate=yes") in report[f"{limit} limit"]
     assert 10 < report["forks"] < 16

@@ -7,11 +7,11 @@ import resource
 import time
 from collections import Counter
 from collections.abc import Awaitable, Callable
-from contextlib import suppress
-from pathlib import Path
 
 from innkeep import metrics
 from innkeep.errors import Busy
+from innkeep.sandbox.namespaces.cgroups import enclosing_memory_groups
+from innkeep.sessions.headroom import allowances
 from innkeep.sessions.live import LiveSession
 from innkeep.settings import MEBIBYTE, Settings
 
@@ -21,25 +21,25 @@ MEMORY_PER_SANDBOX = 96 * MEBIBYTE
 MEMORY_PER_POD = 4 * MEBIBYTE
 DESCRIPTORS_PER_SANDBOX = 24
 LEAST_FREE_MEMORY = 0.05
+MEMORY_SWEEP_SECONDS = 1
 MOST_WAITING = 2000
 EVICTION_GRACE_SECONDS = 5
 LOOK_AGAIN_SECONDS = 1
 # After this long a start is probably not using the CPU, and must not keep others from starting.
 START_SLOT_SECONDS = 3
 PODS_STARTING = 64
-_CONTAINER_LIMITS = ("/sys/fs/cgroup/memory.max", "/sys/fs/cgroup/memory/memory.limit_in_bytes")
 
 
 def most_sandboxes(settings: Settings) -> int:
     if settings.max_sandboxes:
         return settings.max_sandboxes
-    memory = _memory()["MemTotal"]
-    for file in _CONTAINER_LIMITS:
-        with suppress(OSError, ValueError):
-            memory = min(memory, int(Path(file).read_text()))
+    memory = min(allowance.total for allowance in allowances(enclosing_memory_groups()))
     _, descriptors = resource.getrlimit(resource.RLIMIT_NOFILE)
-    each = MEMORY_PER_POD if settings.sandbox == "kubernetes" else MEMORY_PER_SANDBOX
-    return max(2, min(memory // each, descriptors // DESCRIPTORS_PER_SANDBOX))
+    return max(2, min(memory // _memory_for_one(settings), descriptors // DESCRIPTORS_PER_SANDBOX))
+
+
+def _memory_for_one(settings: Settings) -> int:
+    return MEMORY_PER_POD if settings.sandbox == "kubernetes" else MEMORY_PER_SANDBOX
 
 
 class Capacity:
@@ -49,6 +49,7 @@ class Capacity:
         self.limit = most_sandboxes(settings)
         self.share = settings.subject_sandboxes or max(1, self.limit // 2)
         self._has_work = has_work
+        self._groups, self._memory_for_one = enclosing_memory_groups(), _memory_for_one(settings)
         self._owned: Counter[str] = Counter()
         self._count = self._waiting = 0
         self._idle: dict[LiveSession, None] = {}
@@ -65,21 +66,28 @@ class Capacity:
     def has_room(self, owner_id: str) -> bool:
         if self._count >= self.limit or self._owned[owner_id] >= self.share:
             return False
-        memory = _memory()
-        return not self._count or memory["MemAvailable"] > LEAST_FREE_MEMORY * memory["MemTotal"]
+        return not self._count or not self.is_short_of_memory()
+
+    def is_short_of_memory(self) -> bool:
+        # Under a small limit, the share that is kept free would not hold one more sandbox.
+        return any(
+            each.available < max(LEAST_FREE_MEMORY * each.total, min(self._memory_for_one, each.total / 4))
+            for each in allowances(self._groups)
+        )
+
+    async def sweep(self) -> None:
+        """Running sandboxes grow and shrink while none starts or stops."""
+        while self._idle and self.is_short_of_memory() and (victim := self._least_recently_used(None)):
+            await self._evict(victim)
+        self._look_again()
+        if self._waiting and self._count < self.limit:
+            self.announce()
 
     async def make_room(self, owner_id: str, deadline: float | None) -> None:
         """Stop an idle sandbox, or wait for any change; then the caller looks again. Refuses past `deadline`."""
         at_share = self._owned[owner_id] >= self.share
         if victim := self._least_recently_used(owner_id if at_share else None):
-            del self._idle[victim]
-            self._passed_over.add(victim)
-            if not await self._has_work(victim) and not victim.open_turns and victim not in self._idle:
-                metrics.evictions.inc()
-                victim.log("status", "This idle sandbox is being stopped to make room; its files are kept.")
-                victim.ask_to_stop(EVICTION_GRACE_SECONDS)
-                await victim.gone.wait()
-            return
+            return await self._evict(victim)
         if self._passed_over:
             asyncio.get_running_loop().call_later(LOOK_AGAIN_SECONDS, self._look_again)
         if self._waiting >= MOST_WAITING:
@@ -124,6 +132,15 @@ class Capacity:
         slot.add_done_callback(lambda _: self._start_slots.release())
         asyncio.get_running_loop().call_later(START_SLOT_SECONDS, slot.cancel)
 
+    async def _evict(self, victim: LiveSession) -> None:
+        del self._idle[victim]
+        self._passed_over.add(victim)
+        if not await self._has_work(victim) and not victim.open_turns and victim not in self._idle:
+            metrics.evictions.inc()
+            victim.log("status", "This idle sandbox is being stopped to make room; its files are kept.")
+            victim.ask_to_stop(EVICTION_GRACE_SECONDS)
+            await victim.gone.wait()
+
     def _look_again(self) -> None:
         while self._passed_over:
             self.rest(self._passed_over.pop())
@@ -140,12 +157,9 @@ class Capacity:
         metrics.quota_refusals.labels("subject_sandboxes" if at_share else "max_sandboxes").inc()
         if at_share:
             cause = f"This user has {self.share} busy sessions, the most allowed (--subject-sandboxes)."
+        elif self._count < self.limit:
+            cause = f"This server is short of memory, and all {self._count} of its sandboxes are busy."
         else:
             cause = f"All {self._count} sandboxes that this server has room for are busy (--max-sandboxes)."
         # Refused together, clients should not all come back together.
         return Busy(f"{cause} Try again shortly.", code="session_quota_exceeded", retry_after=random.randint(1, 5))
-
-
-def _memory() -> dict[str, int]:
-    lines = Path("/proc/meminfo").read_text().splitlines()[:3]
-    return {name.rstrip(":"): int(kibibytes) * 1024 for name, kibibytes, _ in map(str.split, lines)}

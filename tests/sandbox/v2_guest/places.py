@@ -15,8 +15,10 @@ from functools import partial
 from pathlib import Path
 
 from innkeep.sandbox.namespaces import NamespaceBackend, enter_namespaces
+from innkeep.sandbox.namespaces.cgroups import enclosing_memory_groups
 from innkeep.sandbox.namespaces.guest import kernel
-from tests.sandbox.harness import Session, become_an_ordinary_user
+from innkeep.sessions.headroom import allowances
+from tests.sandbox.harness import MIB, Session, become_an_ordinary_user
 
 ROOT = Path("/sys/fs/cgroup")
 FORKS = """
@@ -71,6 +73,8 @@ def in_a_service(name, *, launcher=False):
 def in_a_container(name, controllers, *, stranger=False):
     (group := ROOT / name / "container").mkdir(parents=True)
     (group.parent / "cgroup.subtree_control").write_text(controllers)
+    if "memory" in controllers:
+        (group / "memory.max").write_text("500M")
     join(group)
     kernel.unshare(kernel.NEW_MOUNTS | kernel.NEW_CGROUP)
     kernel.keep_mounts_to_ourselves()
@@ -99,6 +103,9 @@ async def exhaust_limits(folder):
     backend = NamespaceBackend(folder / "data")
     report = {finding.topic: finding.detail for finding in await backend.diagnose()}
     greedy, neighbour = [await Session.start(backend, program) for _ in range(2)]
+    before = tightest()
+    await neighbour.run(f"Path('/tmp/hoard').write_bytes(bytes({16 * MIB}))")
+    report["memory"] = {"total": before.total // MIB, "taken": (before.available - tightest().available) // MIB}
     report["forks"] = await greedy.run(FORKS)
     if "cgroup v2" in report["cpu limit"]:
         report["cpu share"] = await greedy.run(CPU_SHARE)
@@ -109,6 +116,10 @@ async def exhaust_limits(folder):
     report["neighbour"] = await neighbour.value("6 * 7")
     await backend.close()
     return report | {"left": list(map(str, ROOT.rglob("innkeep-sandboxes-*")))}
+
+
+def tightest():
+    return min(allowances(enclosing_memory_groups()), key=lambda allowance: allowance.total)
 
 
 def sandbox_groups():

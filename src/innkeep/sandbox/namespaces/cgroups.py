@@ -115,16 +115,35 @@ def own_cgroups() -> dict[Controller, Place]:
     """Where this process is, for each controller that it has."""
     places: dict[Controller, Place] = {}
     with suppress(OSError):
-        for line in Path("/proc/self/cgroup").read_text().splitlines():
-            _, names, path = line.split(":", 2)
-            for folder in _mounted_at(names, Path(path)):
-                if names:
-                    place, available = Place(1, folder), names.split(",")
-                else:
-                    place = Place(2, folder.parent if folder.name == _SERVER_LEAF else folder)
-                    available = (place.folder / "cgroup.controllers").read_text().split()
-                places |= {controller: place for controller in CONTROLLERS if controller in available}
+        for names, folder in _memberships():
+            if names:
+                place, available = Place(1, folder), names.split(",")
+            else:
+                place = Place(2, folder.parent if folder.name == _SERVER_LEAF else folder)
+                available = (place.folder / "cgroup.controllers").read_text().split()
+            places |= {controller: place for controller in CONTROLLERS if controller in available}
     return places
+
+
+def enclosing_memory_groups() -> list[Place]:
+    """Those that may limit this process's memory: its own, and each above it that it can see."""
+    with suppress(OSError):
+        return [
+            Place(1 if names else 2, folder)
+            for names, own in _memberships()
+            if not names or "memory" in names.split(",")
+            for folder in (own, *own.parents)
+            if (folder / "cgroup.procs").exists()
+        ]
+    return []
+
+
+def _memberships() -> Iterator[tuple[str, Path]]:
+    """This process's group in each hierarchy, with that one's controllers. v2 names none."""
+    for line in Path("/proc/self/cgroup").read_text().splitlines():
+        _, names, path = line.split(":", 2)
+        for folder in _mounted_at(names, Path(path)):
+            yield names, folder
 
 
 def _mounted_at(names: str, path: Path) -> Iterator[Path]:
