@@ -10,6 +10,7 @@ from innkeep import metrics
 from innkeep.agents.artifacts import Artifacts
 from innkeep.agents.build import Builder
 from innkeep.agents.deployer import Deployer
+from innkeep.agents.start_modes import StartModes
 from innkeep.agents.versions import Version
 from innkeep.audit.trail import FLUSH_SECONDS, Trail
 from innkeep.console.links import SignInLinks
@@ -28,6 +29,7 @@ from innkeep.privacy.shared_sessions import SharedSessions
 from innkeep.prompts.runner import PromptRunner
 from innkeep.sandbox import backends
 from innkeep.sessions import orphans
+from innkeep.sessions.capacity import MEMORY_SWEEP_SECONDS
 from innkeep.sessions.fleet import Fleet
 from innkeep.sessions.launcher import Launcher
 from innkeep.sessions.logs import SessionLogs
@@ -72,6 +74,10 @@ class Services:
         self.deployer: Deployer = new_deployer(
             database, self.artifacts, builder, sandboxing, self.launcher.prepare, self.tasks
         )
+        self._start_modes = StartModes(
+            database, self.launcher.program, sandboxing.foresee, self.deployer.try_again, self.tasks
+        )
+        self.launcher.note_start = self._start_modes.note
 
         self.logs = SessionLogs(data, settings.session_log_mb * MEBIBYTE)
         self.fleet: Fleet = new_fleet(settings, database, self.backend, self.launcher, self.logs)
@@ -104,6 +110,7 @@ class Services:
         else:
             await self.deployer.resume()
             await self.recovery.after_restart()
+        await self._start_modes.review()
         self.memories.start()
         templates = IdleTemplates(self.database, self.backend, self.fleet, self.settings.template_idle_timeout)
         for sweep in (
@@ -116,6 +123,7 @@ class Services:
             templates.release,
         ):
             self.tasks.repeat(sweep, self.settings.sweep_interval)
+        self.tasks.repeat(self.fleet.capacity.sweep, MEMORY_SWEEP_SECONDS)
         self.tasks.repeat(self.audit.flush, FLUSH_SECONDS)
         self.tasks.repeat(self._reconcile, 10 * self.settings.sweep_interval)
         self.tasks.repeat(self._sample, metrics.SAMPLE_SECONDS)

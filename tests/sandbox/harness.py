@@ -102,11 +102,11 @@ class Session:
     @classmethod
     async def start(cls, backend, program, name=None, *, environment=None, endpoints=(), ready=True):
         self = cls()
-        self.name, self.log = name or uuid.uuid4().hex, []
+        self.name, self.log, self.modes = name or uuid.uuid4().hex, [], []
         self.volume = backend.volume(self.name)
         environment = {"SESSION": self.name, **(environment or {})}
         launch = Launch(program, self.name, environment, endpoints, lambda *line: self.log.append(line))
-        self.sandbox = await backend.start(launch)
+        self.sandbox = await backend.start(replace(launch, report=self.modes.append))
         async with asyncio.timeout(60):
             while ready:
                 with suppress(aiohttp.ClientError):

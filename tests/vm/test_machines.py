@@ -67,7 +67,8 @@ async def test_sessions_start_and_stop_while_a_snapshot_is_made_again(open_backe
     await early.volume.destroy()
 
     may_save.set()
-    await until(lambda: list(unsaved.folder.glob("snapshots/[0-9a-f]*")), 300)
+    await until(lambda: len(early.modes) == 2, 300)
+    assert [mode.kind for mode in early.modes] == ["cold", "fork"]
     assert (await Session.start(backend, unsaved)).lines("status") == []
 
 

@@ -6,10 +6,11 @@ import logging
 import os
 import shutil
 from collections import deque
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Coroutine
+from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
-from typing import BinaryIO
+from typing import Any, BinaryIO
 
 from innkeep.agents import registry, versions
 from innkeep.agents.archive import check_archive
@@ -83,6 +84,10 @@ class Deployer:
         for version in await self._database.read(versions.unbuilt):
             self._start_build(version)
 
+    async def try_again(self, version: Version) -> None:
+        """Repeat an active version's trial run, and record how its sessions start from now on."""
+        await asyncio.wait([self._work_on(version, self._repeat_trial(version))])
+
     async def forget(self, version_id: str) -> None:
         """Remove what a deleted version leaves."""
         if build := self._builds.get(version_id):
@@ -119,8 +124,24 @@ class Deployer:
                 raise Invalid(f"This host cannot run hosted agents. {finding.detail}", code="sandbox_unavailable")
 
     def _start_build(self, version: Version) -> None:
-        build = self._builds[version.id] = self._tasks.spawn(self._build(version))
-        build.add_done_callback(lambda _: self._builds.pop(version.id))
+        self._work_on(version, self._build(version))
+
+    def _work_on(self, version: Version, work: Coroutine[Any, Any, None]) -> asyncio.Task[None]:
+        """Deleting the version cancels it."""
+        build = self._builds[version.id] = self._tasks.spawn(work)
+        build.add_done_callback(lambda _: self._builds.get(version.id) is build and self._builds.pop(version.id))
+        return build
+
+    async def _repeat_trial(self, version: Version) -> None:
+        try:
+            start_mode = await self._prepare_again(version)
+        except (SandboxError, Refusal, OSError) as error:
+            start_mode = StartMode("cold", str(error))
+        with suppress(Refusal):  # If it cannot be stored now, the next start of a session stores it.
+            await self._database.write(versions.set_start_mode, version.id, start_mode)
+
+    async def _prepare_again(self, version: Version) -> StartMode:
+        return await self._prepare(version, lambda *_: None)
 
     async def _build(self, version: Version) -> None:
         last_lines: deque[str] = deque(maxlen=LOG_LINES_IN_ERROR)

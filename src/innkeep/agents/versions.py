@@ -1,4 +1,4 @@
-"""Versions: immutable once made, apart from the outcome of their build."""
+"""Versions: immutable once made, apart from the outcome of their build and how their sessions start."""
 
 import time
 from dataclasses import asdict, dataclass
@@ -18,7 +18,7 @@ from innkeep.db.statement import Statement
 from innkeep.db.tables.agents import agents, versions
 from innkeep.errors import Invalid, NotFound
 from innkeep.ids import new_id
-from innkeep.sandbox.interface import StartMode
+from innkeep.sandbox.interface import UNTRIED, StartMode
 from innkeep.wire import Json
 
 MAX_VERSIONS = 1000
@@ -55,6 +55,11 @@ class Version:
         if not (container := self.hosted.container_configuration):
             return None
         return f"{container.image.partition('@')[0]}@{self.image_digest}" if self.image_digest else container.image
+
+    @property
+    def starts(self) -> StartMode:
+        """It changes, so `of_session` may have an old one."""
+        return StartMode(**self.start_mode) if self.start_mode else UNTRIED
 
     @property
     def reference(self) -> Json:
@@ -153,6 +158,12 @@ def unbuilt(db: Connection) -> list[Version]:
     return [from_row(row) for row in db.execute(select(versions).where(versions.c.status == "creating"))]
 
 
+def active(db: Connection) -> list[Version]:
+    """The hosted ones, newest first."""
+    query = select(versions).where(versions.c.status == "active", versions.c.start_mode.is_not(None))
+    return [from_row(row) for row in db.execute(query.order_by(versions.c.seq.desc()))]
+
+
 def add(
     db: Connection,
     agent_id: str,
@@ -193,6 +204,15 @@ def activate(db: Connection, version_id: str, start_mode: StartMode) -> None:
     db.execute(
         versions.update().where(versions.c.id == version_id).values(status="active", start_mode=asdict(start_mode))
     )
+
+
+def start_differs(db: Connection, version_id: str, start_mode: StartMode) -> bool:
+    version = by_id(db, version_id)
+    return version is not None and version.starts != start_mode
+
+
+def set_start_mode(db: Connection, version_id: str, start_mode: StartMode) -> None:
+    db.execute(versions.update().filter_by(id=version_id).values(start_mode=asdict(start_mode)))
 
 
 def fail(db: Connection, version_id: str, code: str, message: str) -> None:

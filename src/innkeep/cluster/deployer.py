@@ -116,6 +116,15 @@ class SharedDeployer(Deployer):
                     await super()._build(version)
                 lease.unsettled = False
 
+    async def _prepare_again(self, version: Version) -> StartMode:
+        """One server at a time, since the trial's volume is named after the version."""
+        await self.provide(version)
+        while True:
+            with patiently(math.inf), suppress(HeldElsewhere):
+                async with self._leases.hold(version.id):
+                    return await super()._prepare_again(version)
+            await asyncio.sleep(1)
+
     async def _build_logged(self, version: Version, last_lines: deque[str]) -> StartMode:
         building = asyncio.create_task(self._build_once(version, last_lines))
         try:

@@ -11,7 +11,7 @@ from innkeep.agents.versions import Version
 from innkeep.db import Connection, Database
 from innkeep.db.tables.agents import versions as version_rows
 from innkeep.sandbox.images import puller
-from innkeep.sandbox.interface import Backend, Finding
+from innkeep.sandbox.interface import SWITCHED_OFF, Backend, Finding
 from innkeep.sessions.capacity import most_sandboxes
 from innkeep.settings import MEBIBYTE, Settings
 
@@ -56,7 +56,10 @@ def _version(version: Version, settings: Settings, runtimes: list[str]) -> Findi
         return Finding(topic, "ok", "It is being built.")
     if version.image:
         return Finding(topic, "ok", f"Sessions run the image {version.image}.")
-    if version.start_mode["kind"] == "fork" and settings.session_start == "fork":
+    # The record may be another server's, or that of one that has stopped.
+    mode = SWITCHED_OFF if settings.session_start == "cold" and settings.sandbox != "kubernetes" else version.starts
+    if mode.kind == "fork":
         return Finding(topic, "ok", "Sessions are forked from its template.")
-    reason = version.start_mode["reason"] or "the server runs with --session-start=cold"
-    return Finding(topic, "degraded", f"Sessions start cold: {reason.rstrip('.')}.")
+    if mode == SWITCHED_OFF and settings.session_start == "fork":
+        return Finding(topic, "ok", "Sessions are forked if they can be. It last ran with --session-start=cold.")
+    return Finding(topic, "degraded", f"Sessions start cold: {mode.reason.rstrip('.')}.")

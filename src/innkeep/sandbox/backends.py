@@ -8,7 +8,7 @@ from typing import Protocol
 
 from innkeep.errors import Invalid
 from innkeep.sandbox.images import Puller
-from innkeep.sandbox.interface import Backend, JobRunner, Log, Program, Unknown
+from innkeep.sandbox.interface import IN_PODS, Backend, JobRunner, Log, Program, StartMode, Unknown
 from innkeep.settings import Settings
 
 
@@ -25,6 +25,8 @@ class Sandboxing:
     backend: Backend
     jobs: JobRunner
     images: Images
+    foresee: Callable[[Program, StartMode], StartMode]
+    """How a program's sessions start on this server, given how they last did."""
     reconcile: Callable[[Unknown], Awaitable[None]] | None = None
     """Removes what crashes have left outside the data folder."""
     has_program: Callable[[Program], Awaitable[bool]] | None = None
@@ -46,6 +48,7 @@ def choose(settings: Settings, installation: str) -> Sandboxing:
                 cluster,
                 KubernetesJobs(cluster.pods),
                 images=NodeImages(settings),
+                foresee=lambda *_: IN_PODS,
                 reconcile=cluster.reconcile,
                 has_program=cluster.has_program,
             )
@@ -60,4 +63,4 @@ def choose(settings: Settings, installation: str) -> Sandboxing:
                 egress_private_hosts=settings.egress_private_hosts,
             )
             jobs = NamespaceJobs(settings.data)
-            return Sandboxing(backend, jobs, Puller(jobs, settings))
+            return Sandboxing(backend, jobs, Puller(jobs, settings), backend.foresee)

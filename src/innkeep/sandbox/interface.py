@@ -70,6 +70,18 @@ class Endpoint:
 
 
 @dataclass(frozen=True)
+class StartMode:
+    kind: Literal["fork", "cold"]
+    reason: str = ""
+    """Why sessions start cold."""
+
+
+SWITCHED_OFF = StartMode("cold", "forking is switched off on this server")
+UNTRIED = StartMode("cold", "it has had no successful trial run yet")
+IN_PODS = StartMode("cold", "Each session is a pod of its own.")
+
+
+@dataclass(frozen=True)
 class Launch:
     """One start of one session."""
 
@@ -81,13 +93,8 @@ class Launch:
     """Called on the event loop, a line at a time."""
     epoch: int | None = None
     """Set when servers share volumes. A sandbox of a lower epoch must be gone, as by `evict`, before this one runs."""
-
-
-@dataclass(frozen=True)
-class StartMode:
-    kind: Literal["fork", "cold"]
-    reason: str = ""
-    """Why sessions start cold."""
+    report: Callable[[StartMode], None] = lambda _: None
+    """Told how the program's sessions start, whenever this start finds that out."""
 
 
 @dataclass(frozen=True)

@@ -5,6 +5,7 @@ import hashlib
 import sys
 from collections.abc import Callable, Sequence
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 
 from innkeep.agents.artifacts import Artifacts
@@ -50,6 +51,7 @@ class Launcher:
     platform: Endpoints
     rehearsal: Endpoints
     """Both are set by the server once its HTTP side exists. A rehearsal's platform stores and forwards nothing."""
+    note_start: Callable[[Version, StartMode], None]
 
     def __init__(
         self, settings: Settings, artifacts: Artifacts, backend: Backend, *, own_ca: Path, all_cas: Path
@@ -70,7 +72,8 @@ class Launcher:
             "IDENTITY_HEADER": live.credential,
         }
         program = await asyncio.to_thread(self.program, live.version)
-        return Launch(program, session.key, environment, self.platform(live), live.log)
+        report = partial(self.note_start, live.version)
+        return Launch(program, session.key, environment, self.platform(live), live.log, report=report)
 
     async def prepare(self, version: Version, log: Log) -> StartMode:
         """Let the back end rehearse a new version, in a session that belongs to nobody."""

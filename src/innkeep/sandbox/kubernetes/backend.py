@@ -10,6 +10,7 @@ from innkeep.sandbox.interface import (
     CODE,
     FILES,
     HOME,
+    IN_PODS,
     STATE,
     Finding,
     Launch,
@@ -57,7 +58,7 @@ class KubernetesBackend:
             trial.log("status", f"Pulling {image.name}")
             async with self.pods.helper(Plan(f"probe-{uuid.uuid4().hex}", "probe", shelved.mounts, image=image.name)):
                 trial.log("status", f"Sessions will run {image.command[0]} in {image.workdir}")
-        return StartMode("cold", "Each session is a pod of its own.")
+        return IN_PODS
 
     async def start(self, launch: Launch) -> Sandbox:
         program, volume = launch.program, self.volume(launch.volume)

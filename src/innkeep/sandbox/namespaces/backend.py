@@ -1,14 +1,24 @@
 """The back end: starts each sandbox from its program's template if it can, and cold if it cannot."""
 
 import asyncio
-from collections.abc import Sequence
+from collections.abc import Awaitable, Callable, Sequence
 from dataclasses import replace
 from pathlib import Path
 
 from innkeep.sandbox import fence
 from innkeep.sandbox.folder import LocalVolume, LocalVolumes
 from innkeep.sandbox.images import Image
-from innkeep.sandbox.interface import Finding, Launch, Program, Sandbox, SandboxError, StartMode
+from innkeep.sandbox.interface import (
+    IN_PODS,
+    SWITCHED_OFF,
+    UNTRIED,
+    Finding,
+    Launch,
+    Program,
+    Sandbox,
+    SandboxError,
+    StartMode,
+)
 from innkeep.sandbox.namespaces import host, lessons, limits
 from innkeep.sandbox.namespaces.bubblewrap import Bubblewrap, Command, hand_over
 from innkeep.sandbox.namespaces.cgroups import Cgroups, own_cgroups
@@ -18,7 +28,9 @@ from innkeep.sandbox.namespaces.template import Unforkable
 from innkeep.sandbox.namespaces.templates import Templates
 from innkeep.sandbox.namespaces.view import View, make_mount_points, program_view
 
-_FORKING_IS_OFF = "forking is switched off on this server"
+_Start = Callable[[Launch], Awaitable[Sandbox]]
+
+_AN_IMAGE = "it is a container image"
 _NESTING_PROBE = ("unshare", "--user", "--map-current-user", "--net", "--pid", "--fork", "--mount-proc", "true")
 
 
@@ -61,16 +73,21 @@ class NamespaceBackend:
             raise host_fault(error) from error
         return StartMode("fork")
 
+    def foresee(self, program: Program, last_known: StartMode) -> StartMode:
+        """What can be told without running anything. UNTRIED means that the program should be prepared again."""
+        if program.image:
+            return StartMode("cold", _AN_IMAGE)
+        if not self._fork:
+            return SWITCHED_OFF
+        if last_known in (SWITCHED_OFF, IN_PODS) or (last_known.kind == "fork" and lessons.is_missing(program)):
+            return UNTRIED
+        return last_known
+
     async def start(self, launch: Launch) -> Sandbox:
         try:
             await self._hand_over(launch.program)
             await self._check_disk(launch)
-            if self._fork and not launch.program.image:
-                try:
-                    return await self._start_forked(launch)
-                except Unforkable as reason:
-                    launch.log("status", f"Starting cold, which is slower: {str(reason).rstrip('.')}.")
-            return await self._start_cold(launch)
+            return await self._fast_or_cold(launch, self._start_forked, self._start_cold)
         except OSError as error:
             raise host_fault(error) from error
 
@@ -95,9 +112,9 @@ class NamespaceBackend:
     def _require_forkable(self, program: Program) -> None:
         if program.image:
             Image.load(program.folder).check_command(program.environment)
-            raise Unforkable("it is a container image")
+            raise Unforkable(_AN_IMAGE)
         if not self._fork:
-            raise Unforkable(_FORKING_IS_OFF)
+            raise Unforkable(SWITCHED_OFF.reason)
 
     async def _examine(self) -> Sequence[Finding]:
         try:
@@ -106,7 +123,7 @@ class NamespaceBackend:
         except SandboxError as error:
             return [Finding("sandboxes", "broken", str(error))]
         if not self._fork:
-            starts = Finding("fast start", "degraded", f"Sessions start cold: {_FORKING_IS_OFF}.")
+            starts = Finding("fast start", "degraded", f"Sessions start cold: {SWITCHED_OFF.reason}.")
         elif fault := await _probe(Command(View("/"), _NESTING_PROBE, {"PATH": "/usr/bin:/bin"}, nesting=True)):
             detail = f"Sessions start cold if this host refuses nested namespaces ({fault}). {host.NAMESPACES_CURE}"
             starts = Finding("fast start", "degraded", detail)
@@ -114,6 +131,17 @@ class NamespaceBackend:
             starts = Finding("fast start", "ok", "Sessions are forked from a template of their version.")
         sandboxes = Finding("sandboxes", "ok", "Namespaces and seccomp, on the host's kernel.")
         return [sandboxes, starts, *limits.describe(self._cgroups)]
+
+    async def _fast_or_cold(self, launch: Launch, fast: _Start, cold: _Start) -> Sandbox:
+        if not self._fork or launch.program.image:
+            return await cold(launch)
+        try:
+            sandbox, mode = await fast(launch), StartMode("fork")
+        except Unforkable as reason:
+            launch.log("status", f"Starting cold, which is slower: {str(reason).rstrip('.')}.")
+            sandbox, mode = await cold(launch), StartMode("cold", str(reason))
+        launch.report(mode)  # Only now: what fails both ways is a fault of the session, and not of its program.
+        return sandbox
 
     async def _start_forked(self, launch: Launch) -> RunningSandbox:
         template = await self._templates.borrow(launch.program)

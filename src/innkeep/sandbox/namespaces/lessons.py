@@ -11,7 +11,8 @@ from typing import Any, Protocol
 
 import aiohttp
 
-from innkeep.sandbox.interface import Launch, Program, Sandbox
+from innkeep.files import replace_file
+from innkeep.sandbox.interface import UNTRIED, Launch, Program, Sandbox
 from innkeep.sandbox.namespaces.guest import messages
 from innkeep.sandbox.namespaces.guest.entry import Entry
 from innkeep.sandbox.namespaces.guest.init import INHERITED_FD
@@ -45,13 +46,16 @@ def recall(program: Program) -> Any:
     try:
         return json.loads(_lesson_file(program).read_bytes())
     except FileNotFoundError:
-        raise Unforkable("it has had no successful trial run") from None
+        raise Unforkable(UNTRIED.reason) from None
 
 
 def remember(program: Program, lesson: Any) -> None:
-    draft = _lesson_file(program).with_suffix(".draft")
-    draft.write_text(json.dumps(lesson))
-    draft.replace(_lesson_file(program))
+    replace_file(_lesson_file(program), json.dumps(lesson).encode(), mode=0o644)
+
+
+def is_missing(program: Program) -> bool:
+    """Not so for a program that only another server has built."""
+    return program.folder.exists() and not _lesson_file(program).exists()
 
 
 def _lesson_file(program: Program) -> Path:

@@ -76,8 +76,8 @@ class Templates:
     async def _start(self, program: Program) -> Template:
         if (failure := self._failures.get(program.id)) and time.monotonic() < failure.until:
             raise Unforkable(failure.reason)
+        lesson = await asyncio.to_thread(lessons.recall, program)  # The lack of one is not remembered: it may come.
         try:
-            lesson = await asyncio.to_thread(lessons.recall, program)
             return await Template.start(program, self._view(program), lesson, self._cgroups)
         except Unforkable as error:
             self._failures[program.id] = _Failure(str(error), float("inf"))

@@ -6,12 +6,13 @@ import tempfile
 import uuid
 from collections.abc import Sequence
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 from innkeep.sandbox import egress
 from innkeep.sandbox.images import Image
-from innkeep.sandbox.interface import Finding, Launch, Program, Sandbox, SandboxError, StartMode
+from innkeep.sandbox.interface import UNTRIED, Finding, Launch, Program, Sandbox, SandboxError, StartMode
 from innkeep.sandbox.namespaces import NamespaceBackend, lessons, template
 from innkeep.sandbox.namespaces.backend import host_fault
 from innkeep.sandbox.namespaces.guest import messages
@@ -27,6 +28,7 @@ from innkeep.sandbox.vm.machine import KVM, MONITOR, Machine, bare_program
 from innkeep.sandbox.vm.running import RunningMachine
 
 _TOPIC = "virtual machines"
+_BEING_SAVED = "its snapshot is being made again"
 _BOOT_SECONDS, _KVM_PROBE_SECONDS, _SNAPSHOT_SECONDS = 180, 15, 900
 # How many times longer than on the host a trial run may take.
 _PATIENCE = 10
@@ -74,12 +76,8 @@ class VmBackend(NamespaceBackend):
         try:
             machine = await self._machine(program)
             await self._check_disk(launch)
-            if self._fork and not program.image:
-                try:
-                    return await self._restore(machine, launch)
-                except Unforkable as reason:
-                    launch.log("status", f"Starting cold, which is slower: {str(reason).rstrip('.')}.")
-            return await self._run(machine, launch)
+            launch = replace(launch, report=partial(self._report, launch))
+            return await self._fast_or_cold(launch, partial(self._restore, machine), partial(self._run, machine))
         except OSError as error:
             raise host_fault(error) from error
 
@@ -115,6 +113,22 @@ class VmBackend(NamespaceBackend):
             await self._hand_over(program := bare_program(Path(folder)))
             machine = Machine(program, self._data, find_qemu(), boot, kvm)
             await self._errand(machine, {"mode": "probe"}, _KVM_PROBE_SECONDS if kvm else _BOOT_SECONDS)
+
+    def _report(self, launch: Launch, mode: StartMode) -> None:
+        """A snapshot that is being made has its outcome reported too, since no further session may come to see it."""
+        program_id = launch.program.id
+
+        def report_outcome(saving: asyncio.Task[None] | None) -> None:
+            if not (saving and saving.cancelled()):
+                fault = self._unsavable.get(program_id)
+                launch.report(StartMode("cold", fault) if fault else StartMode("fork"))
+
+        launch.report(mode)
+        if mode.reason == _BEING_SAVED:
+            if saving := self._saving.get(program_id):
+                saving.add_done_callback(report_outcome)
+            else:
+                report_outcome(None)
 
     def _needs_machine(self, program: Program) -> bool:
         return self._every_session or program.needs_vm
@@ -153,8 +167,8 @@ class VmBackend(NamespaceBackend):
         """The machine that fits the program's snapshot, and its folder. If that is missing, saving begins."""
         program = machine.program
         lesson = await asyncio.to_thread(lessons.recall, program)
-        if "mapped" not in lesson:
-            raise Unforkable("it was deployed to run in namespaces; deploy it again")
+        if "mapped" not in lesson:  # Its trial ran in namespaces.
+            raise Unforkable(UNTRIED.reason)
         machine = replace(machine, pinned_bytes=sum(lesson["mapped"].values()))
         folder = await asyncio.to_thread(snapshots.folder_for, machine, lesson["mapped"])
         if not folder.exists() and program.id not in self._saving.keys() | self._unsavable.keys():
@@ -164,7 +178,7 @@ class VmBackend(NamespaceBackend):
 
     def _require_snapshot(self, program: Program, folder: Path) -> None:
         if not folder.exists():
-            raise Unforkable(self._unsavable.get(program.id, "its snapshot is being made again"))
+            raise Unforkable(self._unsavable.get(program.id, _BEING_SAVED))
 
     async def _try_to_save(self, machine: Machine, lesson: Any, folder: Path) -> None:
         try:
