@@ -67,9 +67,9 @@ class Api:
         options = {"preconditions": {"uid": found["metadata"]["uid"]}, "gracePeriodSeconds": grace_seconds}
         await self._call(f"delete_namespaced_{kind}", (404, 409), name=found["metadata"]["name"], body=options)
 
-    async def remove(self, kind: Kind, found: Json, seconds: float) -> None:
+    async def remove(self, kind: Kind, found: Json, seconds: float, *, grace_seconds: int = 1) -> None:
         """Delete, and return once the object has gone."""
-        await self.delete(kind, found)
+        await self.delete(kind, found, grace_seconds=grace_seconds)
         name, loop = found["metadata"]["name"], asyncio.get_running_loop()
         began = loop.time()
         while (now := await self.get(kind, name)) and now["metadata"]["uid"] == found["metadata"]["uid"]:

@@ -85,7 +85,7 @@ class Pods:
         """Return once no pod has this name, unless it is of this epoch or a later one."""
         api = await self.api()
         if (found := await api.get("pod", name)) and (epoch is None or _epoch(found) < epoch):
-            await api.remove("pod", found, self._settings.start_timeout)
+            await self._remove(api, found)
 
     async def fate(self, pod: Pod) -> str:
         """Why its tunnel closed. The node takes a moment to report."""
@@ -135,12 +135,16 @@ class Pods:
         while not (created := await api.create("pod", body)):
             found = await api.get("pod", plan.name)
             if found and self._may_replace(found, plan):
-                await api.remove("pod", found, self._settings.start_timeout)
+                await self._remove(api, found)
             elif time.monotonic() > deadline or (found and 0 < plan.epoch < _epoch(found)):
                 raise SandboxError("Another server is running this session. Try again shortly.")
             elif found:
                 await asyncio.sleep(_LOOK_SECONDS)
         return created
+
+    async def _remove(self, api: Api, found: Json) -> None:
+        """A node takes seconds to tidy up after a pod. Once it has said that the pod has ended, nobody need wait."""
+        await api.remove("pod", found, self._settings.start_timeout, grace_seconds=0 if _has_ended(found) else 1)
 
     def _may_replace(self, found: Json, plan: Plan) -> bool:
         if _has_ended(found) or _is_leaving(found) or found["metadata"]["annotations"][specs.SERVER] == self._server:
