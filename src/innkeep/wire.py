@@ -1,7 +1,8 @@
 """The vocabulary that requests and answers share: JSON, checked fields, event frames and replies."""
 
 from codecs import BOM_UTF8
-from collections.abc import AsyncIterable, AsyncIterator, Iterable, Mapping
+from collections.abc import AsyncIterable, AsyncIterator, Awaitable, Callable, Iterable, Mapping
+from contextlib import AbstractAsyncContextManager
 from dataclasses import dataclass
 from typing import Annotated, Any, TypeVar
 
@@ -53,6 +54,18 @@ class Reply:
     status: int
     headers: Mapping[str, str]
     body: bytes | AsyncIterator[bytes]
+
+
+async def guarded_chunks(
+    read: Callable[[], Awaitable[bytes]], guard: Callable[[], AbstractAsyncContextManager[None]]
+) -> AsyncIterator[bytes]:
+    """Each read has a guard of its own: a reader may leave at any chunk, so none is open across the yield."""
+    while True:
+        async with guard():
+            chunk = await read()
+        if not chunk:
+            return
+        yield chunk
 
 
 async def read_whole(chunks: AsyncIterable[bytes]) -> bytes:

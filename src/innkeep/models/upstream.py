@@ -10,7 +10,7 @@ from pydantic_core import from_json, to_json
 from innkeep import metrics, tracing
 from innkeep.errors import BadGateway, Invalid
 from innkeep.settings import Settings
-from innkeep.wire import EVENT_STREAM, Json, Reply, event_frames, read_whole
+from innkeep.wire import EVENT_STREAM, Json, Reply, event_frames, guarded_chunks, read_whole
 
 _KEPT_HEADERS = ("content-type", "retry-after", "retry-after-ms", "x-should-retry")
 
@@ -79,13 +79,8 @@ class Upstream:
     async def close(self) -> None:
         await self._http.close()
 
-    async def _chunks(self, answer: aiohttp.ClientResponse) -> AsyncIterator[bytes]:
-        while True:
-            async with self._failures_named():
-                chunk = await answer.content.readany()
-            if not chunk:
-                return
-            yield chunk
+    def _chunks(self, answer: aiohttp.ClientResponse) -> AsyncIterator[bytes]:
+        return guarded_chunks(answer.content.readany, self._failures_named)
 
     @asynccontextmanager
     async def _failures_named(self) -> AsyncIterator[None]:

@@ -3,13 +3,14 @@
 import asyncio
 from collections.abc import AsyncIterable, AsyncIterator, Mapping
 from contextlib import asynccontextmanager, suppress
+from functools import partial
 
 import aiohttp
 
 from innkeep import metrics
 from innkeep.errors import BadGateway
 from innkeep.sessions.live import CALL_ID_HEADER, LiveSession, Turn
-from innkeep.wire import Reply
+from innkeep.wire import Reply, guarded_chunks
 
 _PASSED_IN = {
     "accept",
@@ -47,19 +48,9 @@ async def exchange(
     body: bytes | None = None,
 ) -> AsyncIterator[tuple[Reply, AsyncIterable[bytes]]]:
     """The head of the agent's answer, and its body. Leaving early closes the connection, which cancels the turn."""
-    limit = aiohttp.ClientTimeout(total=timeout)
-
-    async def chunks(answer: aiohttp.ClientResponse) -> AsyncIterator[bytes]:
-        # A reader may leave at any chunk, so no context is open across the yield.
-        while True:
-            async with _failures_named(live, timeout):
-                chunk = await answer.content.readany()
-            if not chunk:
-                return
-            yield chunk
-
+    limit, guard = aiohttp.ClientTimeout(total=timeout), partial(_failures_named, live, timeout)
     try:
-        async with _failures_named(live, timeout):
+        async with guard():
             answer = await live.request(
                 method, path, params=params, data=body, headers=headers, timeout=limit, allow_redirects=False
             )
@@ -68,7 +59,7 @@ async def exchange(
         raise
     async with answer:
         try:
-            yield Reply(answer.status, _headers_from(answer), b""), chunks(answer)
+            yield Reply(answer.status, _headers_from(answer), b""), guarded_chunks(answer.content.readany, guard)
         finally:
             if not answer.content.is_eof():
                 live.doubted.set()
