@@ -5,7 +5,7 @@ import pytest
 
 from tests.memory.support import new_store
 from tests.operations.turns import SESSIONS, ended, post, stored, under_way, upload, wait_until_begun
-from tests.support import SAMPLE_AGENTS, said
+from tests.support import SAMPLE_AGENTS, said, until
 
 MIB = 1 << 20
 CAP = 5 * MIB
@@ -25,6 +25,7 @@ result = [
 def inn(new_inn):
     with new_inn(*FLAGS) as server:
         server.deploy(SAMPLE_AGENTS / "probe", metadata={"shared_state": "common"})
+        server.deploy(SAMPLE_AGENTS / "resilient")
         yield server
 
 
@@ -173,3 +174,19 @@ def test_a_restart_forgets_neither_a_full_user_nor_a_full_session(inn, ana, bo):
     ana.openai().conversations.delete(conversation)
     bo.http.delete(f"{SESSIONS}/big/files", params={"path": "a"})
     assert post(ana, "pass").is_success and post(bo, "pass", "big").is_success
+
+
+def strand_a_resilient_turn(inn, user):
+    """Its sandbox is stopped, and its user is over the cap."""
+    turn = user.say("resilient", "work", session=user.name, background=True)
+    until(lambda: list(user.project.agents.list_session_files("resilient", user.name)))
+    inn.make_idle("resilient", user.name)
+    user.openai().conversations.create(items=[message(3 * MIB)])
+    post(user, f"(home / 'big').write_bytes(bytes({3 * MIB}))", user.name)
+    inn.make_idle("probe", user.name)
+    return turn.id
+
+
+def test_a_full_user_can_cancel_a_turn_whose_sandbox_has_stopped(inn, ana):
+    turn = strand_a_resilient_turn(inn, ana)
+    assert ana.openai().responses.cancel(turn).status == "cancelled"

@@ -6,7 +6,7 @@ from contextlib import asynccontextmanager, suppress
 from innkeep.conversations import responses
 from innkeep.conversations.responses import UNFINISHED, Stored
 from innkeep.db import Database
-from innkeep.errors import BadGateway, Invalid, NotReady, Refusal
+from innkeep.errors import BadGateway, Invalid, NotReady, OutOfSpace, Refusal
 from innkeep.identity import Actor
 from innkeep.sessions.fleet import Fleet
 from innkeep.sessions.live import Turn
@@ -36,7 +36,7 @@ class FollowUps:
         stored = await self._background(actor, response_id, "cancelled")
         if stored.unfinished:
             # If the agent cannot be told, it is not running the turn either.
-            with suppress(BadGateway, NotReady):
+            with suppress(BadGateway, NotReady, OutOfSpace):
                 async with self._ask(stored, "POST", "/cancel", {}, CANCEL_SECONDS) as (_, body):
                     await read_whole(body)
         if stored.unfinished and stored.session_key:
