@@ -190,3 +190,10 @@ def strand_a_resilient_turn(inn, user):
 def test_a_full_user_can_cancel_a_turn_whose_sandbox_has_stopped(inn, ana):
     turn = strand_a_resilient_turn(inn, ana)
     assert ana.openai().responses.cancel(turn).status == "cancelled"
+
+
+def test_a_turn_that_cannot_be_resumed_for_lack_of_room_fails_and_says_why(inn, ana):
+    turn = strand_a_resilient_turn(inn, ana)
+    inn.restart()
+    until(lambda: ana.openai().responses.retrieve(turn).status == "failed")
+    assert "--subject-disk-mb" in ana.openai().responses.retrieve(turn).error.message

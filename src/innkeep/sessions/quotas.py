@@ -24,6 +24,7 @@ from innkeep.sessions.logs import SessionLogs
 from innkeep.sessions.records import Session
 from innkeep.settings import MEBIBYTE, Settings
 
+DISK_QUOTA_CODE = "disk_quota_exceeded"
 DEFAULT_SUBJECT_BYTES = 20 << 30
 BLOCK_BYTES = 4096
 LEAST_GRACE_BYTES = 4 * MEBIBYTE
@@ -198,14 +199,14 @@ class Quotas:
         return OutOfSpace(
             f"The session's files have no room left in its disk limit of {self._settings.session_disk_mb} MiB "
             "(--session-disk-mb). Delete some of them first.",
-            code="disk_quota_exceeded",
+            code=DISK_QUOTA_CODE,
         )
 
     def _subject_is_full(self) -> OutOfSpace:
         return OutOfSpace(
             f"This user has no room left in their limit of {self._subject_bytes // MEBIBYTE} MiB in all "
             "(--subject-disk-mb). Delete files, sessions, conversations, responses, state or memories first.",
-            code="disk_quota_exceeded",
+            code=DISK_QUOTA_CODE,
         )
 
 

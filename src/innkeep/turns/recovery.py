@@ -19,6 +19,7 @@ from innkeep.sessions import records
 from innkeep.sessions.durable_tasks import tasks_to_resume
 from innkeep.sessions.fleet import Fleet
 from innkeep.sessions.live import CALL_ID_GRACE_SECONDS, LiveSession, Turn
+from innkeep.sessions.quotas import DISK_QUOTA_CODE
 from innkeep.sessions.records import Session
 from innkeep.settings import Settings
 from innkeep.tasks import Tasks
@@ -136,9 +137,13 @@ class Recovery:
 
     async def _wake(self, stored: Stored) -> None:
         if found := await self._database.read(whereabouts, stored):
-            # A start that fails is in the session's log, and comes back to `after_exit`.
-            with suppress(Refusal):
+            try:
                 await self._fleet.wake(*found, None)
+            except Refusal as refusal:
+                # Any other start that fails is in the session's log, and comes back to `after_exit`.
+                if refusal.code == DISK_QUOTA_CODE:
+                    for waiting in await self._database.read(responses.unfinished_in, found[0].key):
+                        await self.end(waiting, "failed", f"The response could not be resumed. {refusal.message}")
 
 
 def whereabouts(db: Connection, stored: Stored) -> tuple[Session, Version, Subject] | None:
