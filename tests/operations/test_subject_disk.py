@@ -197,3 +197,16 @@ def test_a_turn_that_cannot_be_resumed_for_lack_of_room_fails_and_says_why(inn, 
     inn.restart()
     until(lambda: ana.openai().responses.retrieve(turn).status == "failed")
     assert "--subject-disk-mb" in ana.openai().responses.retrieve(turn).error.message
+
+
+def test_room_made_by_deleting_a_file_outlasts_a_crash(start_inn):
+    inn = start_inn("--subject-disk-mb=5")  # no sweep comes in time
+    inn.deploy(SAMPLE_AGENTS / "probe")
+    ana = inn.user("ana")
+    ana.http.post(SESSIONS, json={"agent_session_id": "one"})
+    assert upload(ana, "one", "big", bytes(3 * MIB)).is_success
+    fill(ana)
+    ana.http.delete(f"{SESSIONS}/one/files", params={"path": "big"})
+    inn.server.kill()
+    inn.start()
+    assert post(ana, "pass", "one").is_success

@@ -127,6 +127,12 @@ class Quotas:
         """Its tally may be too high: a file has been replaced or deleted."""
         self._stale[session.key] = session
 
+    async def note_deletion(self, session: Session) -> None:
+        """A restart forgets which tallies are stale, so one that could soon cause a refusal is renewed at once."""
+        self.mark_stale(session)
+        if await self.ledger.held(session.owner_id, self._subject_bytes) > self._subject_bytes // 2:
+            await self.recount(session)
+
     async def recount(self, session: Session) -> None:
         self._stale.pop(session.key, None)
         if live := self._live.get(session.key):

@@ -65,7 +65,7 @@ class Sessions:
         async with self._entered(actor, agent_name, session_id, use) as (session, files):
             yield files
             if use is Use.WRITE:
-                self._fleet.quotas.mark_stale(session)
+                await self._fleet.quotas.note_deletion(session)
 
     @asynccontextmanager
     async def _entered(
