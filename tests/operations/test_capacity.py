@@ -187,3 +187,17 @@ async def test_idle_sandboxes_give_way_when_the_servers_cgroup_runs_short(tmp_pa
     assert idle.stop_was_asked and not busy.stop_was_asked and not capacity.has_room("cy")
     with pytest.raises(Busy, match="short of memory"):
         await capacity.make_room("cy", time.monotonic())
+
+
+async def test_a_sweep_does_not_spare_the_sandbox_that_is_giving_way(tmp_path):
+    async def has_work(_):
+        await capacity.sweep()
+        return False
+
+    capacity = Capacity(Settings(data=tmp_path, max_sandboxes=1), has_work)
+    live = LiveSession(Mock(owner_id="ana"), Mock(), None, Mock())
+    live.gone.set()
+    capacity.add(live)
+    capacity.rest(live)
+    await capacity.make_room("bo", None)
+    assert live.stop_was_asked

@@ -134,8 +134,11 @@ class Capacity:
 
     async def _evict(self, victim: LiveSession) -> None:
         del self._idle[victim]
-        self._passed_over.add(victim)
-        if not await self._has_work(victim) and not victim.open_turns and victim not in self._idle:
+        try:
+            has_work = await self._has_work(victim)
+        finally:
+            self._passed_over.add(victim)  # not sooner, or a sweep meanwhile would have it pass for just used
+        if not has_work and not victim.open_turns and victim not in self._idle:
             metrics.evictions.inc()
             victim.log("status", "This idle sandbox is being stopped to make room; its files are kept.")
             victim.ask_to_stop(EVICTION_GRACE_SECONDS)
