@@ -188,6 +188,9 @@ async def test_idle_sandboxes_give_way_when_the_servers_cgroup_runs_short(tmp_pa
     with pytest.raises(Busy, match="short of memory"):
         await capacity.make_room("cy", time.monotonic())
 
+    (tmp_path / "memory.kmem.usage_in_bytes").write_text(str(500 * MIB))
+    assert capacity.has_room("cy")
+
 
 async def test_a_sweep_does_not_spare_the_sandbox_that_is_giving_way(tmp_path):
     async def has_work(_):

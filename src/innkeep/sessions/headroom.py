@@ -28,6 +28,9 @@ def _in_v1(folder: Path) -> Iterator[Allowance]:
     stat = _figures(folder / "memory.stat")
     limit = stat["hierarchical_memory_limit"]  # It includes those of groups that a container cannot see.
     used = int((folder / "memory.usage_in_bytes").read_text())
+    # v1 does not say how much of the kernel's memory is cached names and inodes. Where there is much, nearly all is.
+    with suppress(OSError):
+        used -= int((folder / "memory.kmem.usage_in_bytes").read_text())
     yield Allowance(limit, limit - used + stat["total_active_file"] + stat["total_inactive_file"])
 
 
