@@ -104,6 +104,14 @@ def test_requests_that_come_together_share_the_room(ana, threads):
     assert sum(answer.is_success for answer in answers) <= 2
 
 
+def test_requests_that_cannot_fit_take_no_room_from_those_that_can(ana, threads):
+    sizes = [CAP, 1, 1] * 10
+    answers = threads.map(
+        lambda size: ana.http.post("/openai/v1/conversations", json={"items": [message(size)]}), sizes
+    )
+    assert [answer.status_code for answer in answers] == [507, 200, 200] * 10
+
+
 def test_copies_made_by_reference_count(ana):
     conversations = ana.openai().conversations
     original = conversations.items.create(conversations.create().id, items=[message(MIB)]).data[0]

@@ -7,7 +7,7 @@ The tally includes the session's log, which counts against the subject and has a
 import shutil
 import time
 from collections import Counter
-from collections.abc import AsyncIterable, AsyncIterator, Mapping
+from collections.abc import AsyncIterable, AsyncIterator, Callable, Mapping
 from contextlib import asynccontextmanager, suppress
 
 from sqlalchemy import bindparam, func, select
@@ -80,14 +80,11 @@ class Quotas:
         """Keep room for a request that stores about `size` bytes. Far below the cap, this touches only memory."""
         size, limit = max(size, BLOCK_BYTES), self._last_bytes if ends_turn else self._subject_bytes
         odometer.advance(size)
-        room = limit - self._arriving[owner_id] - size
+        # What cannot fit even alone keeps no room from the owner's other requests while it is being refused.
+        await self._refuse_over(owner_id, lambda: limit - size)
         self._arriving[owner_id] += size
         try:
-            if await self.ledger.held(owner_id, room) > room:
-                await self._recount_stale(owner_id)
-                room = limit - self._arriving[owner_id]
-                if await self.ledger.held(owner_id, room) > room:
-                    raise _counted("disk", self._subject_is_full())
+            await self._refuse_over(owner_id, lambda: limit - self._arriving[owner_id])
             yield
         finally:
             self._release(owner_id, size)
@@ -153,6 +150,12 @@ class Quotas:
             if files > self._subject_bytes or await self.ledger.held(owner_id, self._last_bytes) > self._last_bytes:
                 live.log("status", self._subject_is_full().message)
                 live.ask_to_stop(0)
+
+    async def _refuse_over(self, owner_id: str, room: Callable[[], int]) -> None:
+        if await self.ledger.held(owner_id, room()) > room():
+            await self._recount_stale(owner_id)
+            if await self.ledger.held(owner_id, room()) > room():
+                raise _counted("disk", self._subject_is_full())
 
     async def _check_upload(self, session: Session) -> None:
         if self._refusal(session, *await self._taken(session)):
