@@ -161,6 +161,7 @@ async def test_a_sandbox_that_was_spared_for_its_background_work_gives_way_once_
     with pytest.raises(Busy):
         await make_room(0)
     working = False
+    await capacity.sweep()
     await make_room(30)
     assert live.stop_was_asked
 

@@ -24,7 +24,6 @@ LEAST_FREE_MEMORY = 0.05
 MEMORY_SWEEP_SECONDS = 1
 MOST_WAITING = 2000
 EVICTION_GRACE_SECONDS = 5
-LOOK_AGAIN_SECONDS = 1
 # After this long a start is probably not using the CPU, and must not keep others from starting.
 START_SLOT_SECONDS = 3
 PODS_STARTING = 64
@@ -76,10 +75,11 @@ class Capacity:
         )
 
     async def sweep(self) -> None:
-        """Running sandboxes grow and shrink while none starts or stops."""
+        """Running sandboxes grow, shrink and end their background work while none starts or stops."""
         while self._idle and self.is_short_of_memory() and (victim := self._least_recently_used(None)):
             await self._evict(victim)
-        self._look_again()
+        while self._passed_over:
+            self.rest(self._passed_over.pop())
         if self._waiting and self._count < self.limit:
             self.announce()
 
@@ -88,8 +88,6 @@ class Capacity:
         at_share = self._owned[owner_id] >= self.share
         if victim := self._least_recently_used(owner_id if at_share else None):
             return await self._evict(victim)
-        if self._passed_over:
-            asyncio.get_running_loop().call_later(LOOK_AGAIN_SECONDS, self._look_again)
         if self._waiting >= MOST_WAITING:
             raise self._refusal(at_share)
         self._waiting += 1
@@ -143,10 +141,6 @@ class Capacity:
             victim.log("status", "This idle sandbox is being stopped to make room; its files are kept.")
             victim.ask_to_stop(EVICTION_GRACE_SECONDS)
             await victim.gone.wait()
-
-    def _look_again(self) -> None:
-        while self._passed_over:
-            self.rest(self._passed_over.pop())
 
     def _least_recently_used(self, owner_id: str | None) -> LiveSession | None:
         for live in list(self._idle):

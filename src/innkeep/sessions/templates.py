@@ -19,9 +19,10 @@ class IdleTemplates:
 
     async def release(self) -> None:
         used_at = self._fleet.version_used_at
+        idle_seconds = 0 if self._fleet.capacity.is_short_of_memory() else self._idle_seconds
         for version_id in await self._database.read(lambda db: list(db.scalars(_ACTIVE))):
             # One that has never run a session has the template that its deployment left.
-            is_due = time.monotonic() - used_at.setdefault(version_id, time.monotonic()) > self._idle_seconds
+            is_due = time.monotonic() - used_at.setdefault(version_id, time.monotonic()) > idle_seconds
             if is_due and not any(live.version.id == version_id for live in self._fleet.live.values()):
                 used_at[version_id] = math.inf
                 await self._backend.release(version_id)
