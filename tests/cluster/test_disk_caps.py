@@ -63,3 +63,14 @@ def test_history_counts_whichever_server_stored_it(pair, name):
     assert [answer.status_code for answer in answers] == [200, 200, 507, 507]
     here.openai().conversations.delete(answers[0].json()["id"])
     assert there.http.post("/openai/v1/conversations", json=body).is_success
+
+
+@pytest.mark.parametrize("writer", ["upload", "agent"])
+def test_files_do_not_take_room_that_history_has_taken_through_the_other_server(pair, name, writer):
+    here, there = (server.user(name) for server in pair)
+    run(here, name, "")
+    body = {"items": [{"role": "user", "content": "x" * (5 * MIB)}]}
+    there.http.post("/openai/v1/conversations", json=body).raise_for_status()
+    if writer == "agent":
+        run(here, name, f"(home / 'big').write_bytes(bytes({3 * MIB}))")
+    assert upload(here, name, "file", bytes(3 * MIB if writer == "upload" else 1)) == 507
