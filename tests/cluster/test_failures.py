@@ -88,6 +88,17 @@ def test_a_dead_servers_calls_are_recorded_as_interrupted_and_the_others_go_on(p
     until(lambda: statuses()[f"{name}-lives"] == "completed")
 
 
+def test_a_log_in_a_shared_folder_is_read_while_its_dead_holder_still_has_the_session(pair, name):
+    a, b = pair
+    run(a.user(name), name, f"print('said by {name}')")
+    until(lambda: f"said by {name}" in b.session_log("probe", name))
+    a.server.kill()
+    try:
+        assert f"said by {name}" in b.session_log("probe", name)
+    finally:
+        a.start()
+
+
 def test_a_server_that_starts_leaves_the_others_turns_alone(pair, name):
     a, b = pair
     turn = b.user(name).say("probe", UNTIL_CANCELLED, background=True)

@@ -35,9 +35,9 @@ class SharedLogs:
         holder = next((member for member in everyone if member.id == holder_id), everyone[0])
         earlier: list[bytes] = []
         for member in _one_per_folder(everyone, but=holder):
-            earlier += [line async for lines in self._part(member, key, follow=False) for line in lines]
+            earlier += [line async for lines in self._folders_part(member, everyone, key) for line in lines]
         waiting = deque(sorted(earlier, key=_time))
-        async for lines in self._part(holder, key, follow=follow):
+        async for lines in self._folders_part(holder, everyone, key, follow=follow):
             due = []
             while waiting and _time(waiting[0]) <= _time(lines[-1]):
                 due.append(waiting.popleft())
@@ -60,6 +60,18 @@ class SharedLogs:
             keys = stored[start : start + _KEYS_PER_QUERY]
             for key in set(keys) - await self._database.read(living, keys):
                 self._logs.remove(key)
+
+    async def _folders_part(
+        self, first: Member, everyone: list[Member], key: str, *, follow: bool = False
+    ) -> AsyncIterator[list[bytes]]:
+        """A server that has just died sends nothing, and one that shares its folder then stands in."""
+        for member in (first, *(each for each in everyone if each.log_folder == first.log_folder and each != first)):
+            sent = False
+            async for lines in self._part(member, key, follow=follow):
+                sent = True
+                yield lines
+            if sent:
+                return
 
     async def _part(self, member: Member, key: str, *, follow: bool) -> AsyncIterator[list[bytes]]:
         if member.id == self._membership.me.id:
