@@ -4,6 +4,7 @@ import os
 import signal
 import threading
 from concurrent.futures import ThreadPoolExecutor
+from textwrap import indent
 
 import pytest
 
@@ -146,7 +147,7 @@ def test_a_database_restart_costs_clear_503s_and_nothing_else(pair, postgres, na
     with ThreadPoolExecutor(1) as threads:
         under_way = threads.submit(guests[0].say, "probe", wait_for_file("go"), session=f"{name}-0")
         until(lambda: has_file(guests[0], "probe", f"{name}-0", "began"))
-        [home] = {path.parent for path in (pair[0].data / "volumes").glob("*/home/began") if _is_fresh(path)}
+        home = _waiting_home(pair[0])
         postgres.stop(how)
         try:
             (home / "go").touch()
@@ -161,5 +162,26 @@ def test_a_database_restart_costs_clear_503s_and_nothing_else(pair, postgres, na
     assert [eventually(lambda n=n: run(guests[1 - n], f"{name}-{n}", WHICH_SANDBOX)) for n in (0, 1)] == marks
 
 
-def _is_fresh(began):
-    return not began.with_name("go").exists()
+@pytest.mark.parametrize("then", ["pass", "yield str((await call('probe', 'result = 1')).get('result'))"])
+def test_a_stream_and_its_agents_calls_outlast_a_database_restart(pair, postgres, name, then):
+    pair[0].deploy(SAMPLE_AGENTS / "probe", "caller", metadata={"calls": "probe"})
+    talk = f"async def talk():\n    yield 'a'\n{indent(wait_for_file('go'), '    ')}\n    {then}\npieces = talk()"
+    guest = pair[0].user(name)
+    with ThreadPoolExecutor(1) as threads:
+        events = threads.submit(list, guest.say("caller", program(talk), session=name, stream=True))
+        until(lambda: has_file(guest, "caller", name, "began"))
+        home = _waiting_home(pair[0])
+        postgres.stop()
+        try:
+            (home / "go").touch()
+            threading.Event().wait(1)
+        finally:
+            postgres.start()
+        response = events.result()[-1].response
+    assert (response.status, response.output_text) == ("completed", "a" if then == "pass" else "a1")
+
+
+def _waiting_home(server):
+    homes = (began.parent for began in (server.data / "volumes").glob("*/home/began"))
+    [home] = [home for home in homes if not (home / "go").exists()]
+    return home

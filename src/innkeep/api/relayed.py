@@ -2,6 +2,7 @@
 
 import asyncio
 from contextlib import AbstractAsyncContextManager
+from contextvars import copy_context
 
 from fastapi import Response
 from starlette.types import Message, Receive, Scope, Send
@@ -16,9 +17,11 @@ class Relayed(Response):
     def __init__(self, source: AbstractAsyncContextManager[Reply]) -> None:
         super().__init__()
         self._source = source
+        self._context = copy_context()  # the route's, with its patience for a database that is away
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
-        relaying, hanging_up = asyncio.create_task(self._relay(send)), asyncio.create_task(_disconnect(receive))
+        relaying = asyncio.create_task(self._relay(send), context=self._context)
+        hanging_up = asyncio.create_task(_disconnect(receive))
         try:
             await asyncio.wait((relaying, hanging_up), return_when=asyncio.FIRST_COMPLETED)
         finally:

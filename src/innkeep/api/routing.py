@@ -10,7 +10,7 @@ from fastapi.routing import APIRoute
 from pydantic_core import to_json
 
 from innkeep.api import arguments
-from innkeep.db import Database, patiently
+from innkeep.db import OUTAGE_SECONDS, Database, patiently
 from innkeep.db.paging import Paging
 from innkeep.errors import Forbidden, Invalid, Refusal, TooLarge, Unauthenticated
 from innkeep.identity import Actor, Subject
@@ -23,7 +23,6 @@ from innkeep.wire import MAX_BODY_BYTES, parse_json
 
 SHARING_HEADER = "x-innkeep-session-sharing"
 ISOLATION_KEY_HEADER = "x-ms-user-isolation-key"
-OUTAGE_SECONDS = 120
 
 PagingQuery = Annotated[Paging, Query()]
 

@@ -2,6 +2,6 @@
 
 from sqlalchemy import Connection
 
-from innkeep.db.database import Database, patiently
+from innkeep.db.database import OUTAGE_SECONDS, Database, patiently
 
-__all__ = ["Connection", "Database", "patiently"]
+__all__ = ["OUTAGE_SECONDS", "Connection", "Database", "patiently"]

@@ -20,6 +20,7 @@ from innkeep.errors import OutOfSpace, Unavailable
 
 P = ParamSpec("P")
 SCRUB_SECONDS = 30
+OUTAGE_SECONDS = 120
 
 _patience: ContextVar[float] = ContextVar("patience", default=0)
 

@@ -12,7 +12,7 @@ from innkeep.agents import registry
 from innkeep.agents.versions import Version
 from innkeep.conversations import conversations, items, responses
 from innkeep.conversations.responses import UNFINISHED, Place, as_error
-from innkeep.db import Connection, Database
+from innkeep.db import OUTAGE_SECONDS, Connection, Database, patiently
 from innkeep.errors import BadGateway, Invalid, Refusal
 from innkeep.identity import Actor
 from innkeep.ids import new_wire_id
@@ -117,8 +117,10 @@ class ResponseTurns:
         await live.vouch(turn)
         if isinstance(response := event.get("response"), dict):
             turn.completed = True
-            if await self._database.jot(_store_end, turn, validated(Snapshot, {**response, "id": turn.response_id})):
-                await self._database.flush()
+            snapshot = validated(Snapshot, {**response, "id": turn.response_id})
+            with patiently(OUTAGE_SECONDS):  # the agent waits too, and would store as completed what had failed here
+                if await self._database.jot(_store_end, turn, snapshot):
+                    await self._database.flush()
 
     async def _withdraw(self, live: LiveSession, turn: Turn) -> None:
         assert turn.response_id
