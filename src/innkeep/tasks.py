@@ -5,6 +5,8 @@ import logging
 from collections.abc import Awaitable, Callable, Coroutine
 from typing import Any
 
+from innkeep.errors import Unavailable
+
 logger = logging.getLogger(__name__)
 
 
@@ -25,6 +27,8 @@ class Tasks:
             while True:
                 try:
                     await work()
+                except Unavailable as refusal:
+                    logger.warning("periodic work put off", extra={"work": work.__qualname__, "error": refusal.code})
                 except Exception:
                     logger.exception("periodic work failed", extra={"work": work.__qualname__})
                 await asyncio.sleep(every_seconds)
