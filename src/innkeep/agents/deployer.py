@@ -141,7 +141,10 @@ class Deployer:
             await self._database.write(versions.set_start_mode, version.id, start_mode)
 
     async def _prepare_again(self, version: Version) -> StartMode:
-        return await self._prepare(version, lambda *_: None)
+        return await self._run_trial(version, lambda *_: None)
+
+    async def _run_trial(self, version: Version, log: Log) -> StartMode:
+        return await self._prepare(version, log)
 
     async def _build(self, version: Version) -> None:
         last_lines: deque[str] = deque(maxlen=LOG_LINES_IN_ERROR)
@@ -182,7 +185,7 @@ class Deployer:
                 digest = await self._database.write(versions.pin_digest, version.id, digest)
                 await self._images.pull(image, digest, folder, log)
                 version = replace(version, image_digest=digest)
-            return await self._prepare(version, log)
+            return await self._run_trial(version, log)
 
 
 def add_version(

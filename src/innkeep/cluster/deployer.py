@@ -29,7 +29,7 @@ from innkeep.db.tables.cluster import leases as lease_rows
 from innkeep.db.tables.sessions import sessions
 from innkeep.errors import Refusal
 from innkeep.files import replace_file
-from innkeep.sandbox.interface import SandboxError, StartMode
+from innkeep.sandbox.interface import Log, SandboxError, StartMode
 
 logger = logging.getLogger(__name__)
 
@@ -117,12 +117,15 @@ class SharedDeployer(Deployer):
                 lease.unsettled = False
 
     async def _prepare_again(self, version: Version) -> StartMode:
-        """One server at a time, since the trial's volume is named after the version."""
         await self.provide(version)
+        return await super()._prepare_again(version)
+
+    async def _run_trial(self, version: Version, log: Log) -> StartMode:
+        """One server at a time, since the trial's volume is named after the version."""
         while True:
             with patiently(math.inf), suppress(HeldElsewhere):
                 async with self._leases.hold(version.id):
-                    return await super()._prepare_again(version)
+                    return await super()._run_trial(version, log)
             await asyncio.sleep(1)
 
     async def _build_logged(self, version: Version, last_lines: deque[str]) -> StartMode:
