@@ -55,6 +55,8 @@ class Keeper:
             fence.hide_from_agent()
         for port in order["ports"]:
             listener = socket.create_server(("127.0.0.1", port), backlog=256)
+            # asyncio does not set this for a socket that it is given, and a second write would wait 40 ms for an ACK.
+            listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
             self._listeners.append(await asyncio.start_server(partial(self._forward, port), sock=listener, backlog=256))
         self._command = Command(order)
         try:
@@ -80,7 +82,7 @@ class Keeper:
             except ConnectionRefusedError:
                 if self._agent_has_listened or stream.closed.is_set():
                     raise
-                await asyncio.sleep(0.02)
+                await asyncio.sleep(0.01)
             else:
                 self._agent_has_listened = True
                 return connection
