@@ -22,7 +22,7 @@ from innkeep.quiet import QUIET
 from tests.kubernetes.cluster import ADDRESS, Cluster
 from tests.postgres import PostgresServer, fresh_database
 
-ROUNDS = 7
+ROUNDS = 15
 BARE_IMAGE = "innkeep.test/bare:1"
 POLL_SECONDS = 0.03
 # For the last pod's node to finish with it, so that the next is timed alone.

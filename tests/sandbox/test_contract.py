@@ -13,7 +13,7 @@ from pathlib import Path
 import pytest
 
 from innkeep.sandbox import egress
-from innkeep.sandbox.interface import Endpoint, SandboxError
+from innkeep.sandbox.interface import EXTRAS, Endpoint, SandboxError
 from innkeep.sandbox.output import MAX_LINE_BYTES
 from tests.sandbox.harness import Session, build, chunks, holders_of_volume, host_processes, prepare, read, until
 
@@ -127,6 +127,16 @@ async def test_a_data_folder_inside_a_mount_is_hidden_but_not_what_it_lends(open
     session = await Session.start(backend, program)
     seen = await session.value(f"sorted(str(path.relative_to('{tools}')) for path in Path('{tools}').rglob('*'))")
     assert (seen, session.lines("status")) == (["data", "data/lent", "data/lent/file", "public"], [])
+
+
+async def test_extras_are_where_the_program_asks_for_them(backend, tmp_path):
+    names = ["package/one.py", "package/two.py", "three.txt"]
+    for name in names:
+        (tmp_path / Path(name).name).write_text(name)
+    program = build(tmp_path / "program", mounts={f"{EXTRAS}/{name}": tmp_path / Path(name).name for name in names})
+    await prepare(backend, program)
+    session = await Session.start(backend, program)
+    assert await session.value(f"[Path('{EXTRAS}', name).read_text() for name in {names}]") == names
 
 
 async def test_files_that_only_the_server_could_read_can_be_lent(backend, tmp_path):

@@ -17,6 +17,7 @@ FILES = "/files"
 STATE = "/var/lib/agentserver"
 CODE = "/app"
 DEPENDENCIES = "/venv"
+EXTRAS = "/opt/innkeep-kit"  # It holds nothing but files among a program's mounts.
 AGENT_PORT = 8088
 
 LogStream = Literal["stdout", "stderr", "status"]

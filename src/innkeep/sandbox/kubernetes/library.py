@@ -2,13 +2,15 @@
 
 import asyncio
 import json
+import shutil
+import tempfile
 import uuid
-from collections.abc import AsyncIterator, Sequence
+from collections.abc import AsyncIterator, Mapping, Sequence
 from dataclasses import asdict, dataclass
 from pathlib import Path
 from weakref import WeakValueDictionary
 
-from innkeep.sandbox.interface import CODE, DEPENDENCIES, Program, SandboxError
+from innkeep.sandbox.interface import CODE, DEPENDENCIES, EXTRAS, Program, SandboxError
 from innkeep.sandbox.kubernetes import images, specs
 from innkeep.sandbox.kubernetes.api import CLAIM
 from innkeep.sandbox.kubernetes.images import PinnedImage
@@ -75,10 +77,11 @@ class Library:
         api, shelf, edition = await self._pods.api(), specs.digest(program.id), await self._edition(program, contents)
         image = await self._pin(program.id, program.image) if program.image else None
         sources = {} if image else {CODE: program.folder / "app", DEPENDENCIES: program.folder / "venv"}
-        sources |= program.mounts
-        if not await api.get("config_map", record := _record(edition)):
-            await self._copy(program, shelf, edition, {specs.digest(path): source for path, source in sources.items()})
-            await api.create("config_map", self._pods.specs.record(record, program.id, {}))
+        with tempfile.TemporaryDirectory(dir=self._pods.scratch) as extras:
+            sources |= await asyncio.to_thread(_gather, program.mounts, Path(extras))
+            if not await api.get("config_map", record := _record(edition)):
+                await self._copy(program, shelf, edition, {specs.digest(path): each for path, each in sources.items()})
+                await api.create("config_map", self._pods.specs.record(record, program.id, {}))
         names = {path: specs.digest(path) for path in sources} | ({KIT: "kit"} if image else {})
         mounts = {path: Mount(PROGRAMS_CLAIM, f"{shelf}/{edition}/{name}", True) for path, name in names.items()}
         return Shelved(mounts, image)
@@ -115,6 +118,19 @@ def _librarian() -> Plan:
     return Plan(f"library-{uuid.uuid4().hex}", "library", {LIBRARY: Mount(PROGRAMS_CLAIM)})
 
 
+def _gather(mounts: Mapping[str, Path], folder: Path) -> dict[str, Path]:
+    """The same mounts, with the extras as one folder. Each mount adds milliseconds to a pod's start."""
+    gathered = {}
+    for path, source in mounts.items():
+        if Path(path).is_relative_to(EXTRAS):
+            (copy := folder / Path(path).relative_to(EXTRAS)).parent.mkdir(parents=True, exist_ok=True)
+            shutil.copy(source, copy)
+            gathered[EXTRAS] = folder
+        else:
+            gathered[path] = source
+    return gathered
+
+
 def _fingerprint(program: Program) -> str:
     lent = {path: source.is_file() and source.read_bytes() for path, source in sorted(program.mounts.items())}
-    return specs.digest(lent)
+    return specs.digest(lent, EXTRAS)
