@@ -12,19 +12,26 @@ TURNS, WINDOW = 1000, 40
 UPLOAD_MEBIBYTES = 50
 
 
-def _long_history(server: Server, kind: str) -> Row:
-    """The agent reads all of its history on every turn, so linear is the best that can be done."""
-    chat, costs = server.chat("echo", "ana"), []
+def _turns(server: Server, kind: str, length: int) -> Iterator[float]:
+    """The server's CPU time for each of the last turns of one history."""
+    chat = server.chat("echo", "ana")
     link = {"conversation": chat.call("POST", "/conversations", {})["id"]} if kind == "conversation" else {}
-    for _ in range(TURNS):
+    for number in range(length):
         before = server.cpu_seconds()
         response = chat.respond({"input": "Again", **link})
-        costs.append(server.cpu_seconds() - before)
+        cost = server.cpu_seconds() - before
+        if not response["output"][0]["content"][0]["text"].startswith(f"{2 * number}:"):
+            raise RuntimeError("The agent did not get its whole history.")
         if kind == "chain":
             link = {"previous_response_id": response["id"], "agent_session_id": response["agent_session_id"]}
-    if not response["output"][0]["content"][0]["text"].startswith(f"{2 * TURNS - 2}:"):
-        raise RuntimeError("The agent did not get its whole history.")
-    late, early = (median(costs[end - WINDOW : end]) for end in (TURNS, TURNS // 4))
+        if number >= length - WINDOW:
+            yield cost
+
+
+def _long_history(server: Server, kind: str) -> Row:
+    """The agent reads all of its history on every turn, so linear is the best that can be done."""
+    in_turns = zip(_turns(server, kind, TURNS), _turns(server, kind, TURNS // 4), strict=True)
+    late, early = map(median, zip(*in_turns, strict=True))
     name = f"Server CPU for turn {TURNS:,} of a {kind}"
     return Row(name, ms(late), f"{ms(early)}, turn {TURNS // 4}", f"{late / early:.1f}x", "at most 4x, which is linear")
 
