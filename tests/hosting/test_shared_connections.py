@@ -34,6 +34,20 @@ def test_new_clients_open_no_new_connection(probe, ana):
     assert run(ana, probe, code)["result"] == [2, 3, True]
 
 
+def test_storage_takes_the_plain_port_and_still_needs_the_credential(probe, ana):
+    code = """
+url = os.environ["FOUNDRY_PROJECT_ENDPOINT"] + "/storage/history/item_ids"
+result = []
+async with AioHttpTransport() as transport:
+    for secret in (os.environ["IDENTITY_HEADER"], "wrong"):
+        asking = HttpRequest("GET", url, headers={"authorization": f"Bearer {secret}"})
+        answer = await transport.send(asking)
+        result.append((answer.status_code, answer.url.partition("/api")[0], asking.url == url))
+"""
+    plain = "http://127.0.0.1:8444"
+    assert run(ana, probe, code)["result"] == [[200, plain, True], [401, plain, True]]
+
+
 def test_a_thread_with_a_loop_of_its_own_works_and_nothing_is_left_unclosed(inn, probe, ana):
     reply = run(ana, probe, "result = [await asyncio.to_thread(asyncio.run, count()) for _ in range(2)], await count()")
     assert reply["result"] == [[1, 2], 3]

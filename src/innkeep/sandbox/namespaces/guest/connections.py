@@ -3,6 +3,8 @@
 Agent Framework makes a new client and a new credential for each use of the state store. Each would connect twice, ask
 for the same token, and go to a thread twice a request to look for a proxy and a .netrc. azure-core advises sharing a
 session against that. It is done only for requests that are answered at once, so none waits behind a slow one.
+
+They go to the token's port, which serves the same routes. It is on the sandbox's own loopback, where TLS hides nothing.
 """
 
 import functools
@@ -13,6 +15,7 @@ import time
 from collections.abc import AsyncIterator, Awaitable, Callable
 from copy import copy
 from typing import Any
+from urllib.parse import urlsplit
 
 _TRANSPORT_MODULE = "azure.core.pipeline.transport._aiohttp"
 _TOKEN_KEPT_SECONDS = 600  # the platform issues it for a day
@@ -67,6 +70,7 @@ def share_connections() -> None:
         return
     create, send, shared, token = transport.__init__, transport.send, _SharedSession(), _LastToken()
     quick = f"{project}/storage/", identity
+    secure, plain = (f"{url.scheme}://{url.netloc}" for url in map(urlsplit, (project, identity)))
 
     @functools.wraps(create)
     def creating(self: Any, *arguments: Any, **options: Any) -> None:
@@ -75,15 +79,17 @@ def share_connections() -> None:
 
     @functools.wraps(send)
     async def sending(self: Any, request: Any, **options: Any) -> Any:
-        shares = getattr(self, "_innkeep_shares", False) and request.url.startswith(quick) and not options.get("stream")
-        if not (shares and (session := await shared.if_for_this_loop())):
+        is_simple = request.url.startswith(quick) and not options.get("stream") and not options.get("proxies")
+        if not (is_simple and getattr(self, "_innkeep_shares", False) and (session := await shared.if_for_this_loop())):
             return await send(self, request, **options)
 
         async def ask() -> Any:
             await self.open()  # a client that has been closed must fail, as it would anywhere else
-            borrower = copy(self)
+            borrower, direct = copy(self), copy(request)
             borrower.session = session
-            return await send(borrower, request, **options)
+            if request.url.startswith(secure):
+                direct.url = plain + request.url.removeprefix(secure)
+            return await send(borrower, direct, **options)
 
         return await (token.answer(request, ask) if request.url.startswith(identity) else ask())
 
