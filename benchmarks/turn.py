@@ -13,7 +13,7 @@ from openai import DefaultHttpxClient, OpenAI
 
 from benchmarks.harness import AGENTS, Caller, Row, Server, interleaved, ms, plain_process, serving
 
-SAMPLES, ROUNDS, WARM_UP = 5, 12, 20
+SAMPLES, ROUNDS, WARM_UP = 11, 12, 20
 TITLES = {"framework": "Agent Framework", "echo": "the AgentServer SDK alone"}
 # The turns that came before, and whether it is streamed.
 CASES = {
