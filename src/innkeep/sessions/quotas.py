@@ -152,9 +152,10 @@ class Quotas:
                 live.ask_to_stop(0)
 
     async def _refuse_over(self, owner_id: str, room: Callable[[], int]) -> None:
-        if await self.ledger.held(owner_id, room()) > room():
+        """The room is read before the count: a request that ends meanwhile must be in one of the two."""
+        if (left := room()) < await self.ledger.held(owner_id, left):
             await self._recount_stale(owner_id)
-            if await self.ledger.held(owner_id, room()) > room():
+            if (left := room()) < await self.ledger.held(owner_id, left):
                 raise _counted("disk", self._subject_is_full())
 
     async def _check_upload(self, session: Session) -> None:
