@@ -20,7 +20,8 @@ import innkeep
 from innkeep import kit
 from innkeep.kit import App, SessionPool, Value
 from innkeep.kit.framework import MemoryProvider
-from innkeep.sessions.kit import MOUNTS, ROOT
+from innkeep.sandbox.interface import EXTRAS
+from innkeep.sessions.kit import MOUNTS
 from innkeep.testing.model import ToolCall
 from tests.between.support import records, run
 from tests.support import SAMPLE_AGENTS, until
@@ -47,7 +48,7 @@ def test_a_sandbox_has_the_library_and_none_of_the_server(ana, aide):
 
 def test_importing_needs_only_the_standard_library_and_an_installed_innkeep_wins(tmp_path):
     for inside, source in MOUNTS.items():
-        (copy := tmp_path / Path(inside).relative_to(ROOT)).parent.mkdir(parents=True, exist_ok=True)
+        (copy := tmp_path / Path(inside).relative_to(EXTRAS)).parent.mkdir(parents=True, exist_ok=True)
         shutil.copy(source, copy)
 
     def imported(*flags):

@@ -81,3 +81,18 @@ def test_the_manual_runs_and_lists_every_metric(start_inn, tmp_path):
     assert (tmp_path / "restored" / "innkeep.db").exists()
     documented = {name for row in pages.rows("operations.md", "Metric") for name in re.findall(r"\w+", row[0])}
     assert documented == set(re.findall(r"^# TYPE (innkeep_\w+)(?<!_created) ", scrape(inn)[0], re.MULTILINE))
+
+
+def test_what_python_would_print_itself_is_logged_without_its_text():
+    program = """
+import threading
+from innkeep.server import log
+log.configure("info")
+class Doomed:
+    def __del__(self): int("door code")
+Doomed()
+threading.Thread(target=int, args=["door code"]).start()
+"""
+    printed = subprocess.run([sys.executable, "-c", program], capture_output=True, text=True, check=True).stderr
+    assert [json.loads(line)["exception"] for line in printed.splitlines()] == ["ValueError"] * 2
+    assert "door code" not in printed

@@ -40,6 +40,9 @@ class _Archive(io.RawIOBase):
         self._made += data
         return len(data)
 
+    def flush(self) -> None:
+        """An abandoned zip flushes as it is collected, perhaps after this has been closed."""
+
     def take(self) -> bytes:
         made, self._made = bytes(self._made), bytearray()
         return made

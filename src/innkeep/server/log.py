@@ -1,6 +1,8 @@
 """The server's log: one JSON object a line, on standard error, with no content and no secret."""
 
 import logging
+import sys
+import threading
 import traceback
 from datetime import UTC, datetime
 
@@ -32,3 +34,10 @@ def configure(level: str) -> None:
     # Libraries log requests and statements at their lower levels.
     logging.basicConfig(handlers=[handler], level=logging.WARNING, force=True)
     logging.getLogger("innkeep").setLevel(level.upper())
+    # Python would print these itself, as plain text and with the exception's message.
+    logging.captureWarnings(True)
+    sys.unraisablehook = threading.excepthook = _log_uncaught
+
+
+def _log_uncaught(event: "sys.UnraisableHookArgs | threading.ExceptHookArgs") -> None:
+    logging.getLogger("innkeep").error("an exception was not caught", exc_info=event.exc_value)
