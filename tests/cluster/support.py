@@ -134,4 +134,5 @@ class Link:
         with suppress(OSError):
             while data := source.recv(1 << 16):
                 sink.sendall(data)
+        with suppress(OSError):  # after a reset too, or the other end would wait for ever
             sink.shutdown(socket.SHUT_WR)
