@@ -5,7 +5,7 @@ from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
-from innkeep.sandbox.namespaces.cgroups import Place
+from innkeep.sandbox.namespaces.cgroups import Place, read_figures
 
 
 @dataclass(frozen=True)
@@ -17,7 +17,7 @@ class Allowance:
 
 def allowances(groups: Sequence[Place]) -> Iterator[Allowance]:
     """All of them count, since others may have used up a group whose limit is not the lowest."""
-    machine = _figures(Path("/proc/meminfo"))
+    machine = read_figures(Path("/proc/meminfo"))
     yield Allowance(machine["MemTotal:"] * 1024, machine["MemAvailable:"] * 1024)
     for group in groups:
         with suppress(OSError):  # In v2 the root has no limit, nor has a group without the controller.
@@ -25,7 +25,7 @@ def allowances(groups: Sequence[Place]) -> Iterator[Allowance]:
 
 
 def _in_v1(folder: Path) -> Iterator[Allowance]:
-    stat = _figures(folder / "memory.stat")
+    stat = read_figures(folder / "memory.stat")
     limit = stat["hierarchical_memory_limit"]  # It includes those of groups that a container cannot see.
     used = int((folder / "memory.usage_in_bytes").read_text())
     # v1 does not say how much of the kernel's memory is cached names and inodes. Where there is much, nearly all is.
@@ -38,9 +38,5 @@ def _in_v2(folder: Path) -> Iterator[Allowance]:
     # Past memory.high nothing is killed, but everything crawls.
     settings = [(folder / name).read_text().strip() for name in ("memory.max", "memory.high")]
     if limit := min((int(setting) for setting in settings if setting != "max"), default=0):
-        stat, used = _figures(folder / "memory.stat"), int((folder / "memory.current").read_text())
+        stat, used = read_figures(folder / "memory.stat"), int((folder / "memory.current").read_text())
         yield Allowance(limit, limit - used + stat["active_file"] + stat["inactive_file"] + stat["slab_reclaimable"])
-
-
-def _figures(file: Path) -> dict[str, int]:
-    return {name: int(value) for name, value, *_ in map(str.split, file.read_text().splitlines())}

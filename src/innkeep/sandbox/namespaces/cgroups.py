@@ -58,10 +58,11 @@ class Cgroup:
 
     def memory_kills(self) -> int:
         place = self.places["memory"]
-        return _counter(place.folder / ("memory.events" if place.version == 2 else "memory.oom_control"), "oom_kill")
+        events = "memory.events" if place.version == 2 else "memory.oom_control"
+        return read_figures(place.folder / events)["oom_kill"]
 
     def refused_forks(self) -> int:
-        return _counter(self.places["pids"].folder / "pids.events", "max")
+        return read_figures(self.places["pids"].folder / "pids.events")["max"]
 
     def remove(self) -> None:
         for folder in self._folders:
@@ -211,6 +212,6 @@ def _write(path: Path, value: object) -> None:
     path.write_text(str(value))
 
 
-def _counter(path: Path, name: str) -> int:
-    words = path.read_bytes().split()
-    return int(words[words.index(name.encode()) + 1])
+def read_figures(file: Path) -> dict[str, int]:
+    """A file of the kernel's in which each line is a name and a number."""
+    return {name: int(value) for name, value, *_ in map(str.split, file.read_text().splitlines())}
