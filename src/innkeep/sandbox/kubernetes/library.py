@@ -133,4 +133,4 @@ def _gather(mounts: Mapping[str, Path], folder: Path) -> dict[str, Path]:
 
 def _fingerprint(program: Program) -> str:
     lent = {path: source.is_file() and source.read_bytes() for path, source in sorted(program.mounts.items())}
-    return specs.digest(lent, EXTRAS)
+    return specs.digest(lent, EXTRAS)  # an edition that has the extras as separate files cannot be mounted
